@@ -1,0 +1,1 @@
+"""Samples and small tables, shipped as `stylebert.resources`."""

@@ -1,0 +1,23 @@
+"""StyleBERT. The public names load on first use, so that the command line starts without torch."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_MODULES = {
+    "StyleBertTokenizer": "text.tokenizer",
+    "StyleBertConfig": "modeling.config",
+    "StyleBertModel": "modeling.model",
+    "StyleBertForMaskedLM": "modeling.pretraining_heads",
+    "StyleBertForPreTraining": "modeling.pretraining_heads",
+    "prepare": "data.prepare",
+    "pretrain": "tasks.pretrain",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'stylebert' has no attribute {name!r}")
+    return getattr(import_module(f"stylebert.{_MODULES[name]}"), name)

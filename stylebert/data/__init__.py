@@ -1,0 +1,1 @@
+"""Readers, the prepared corpus, packing and masking."""

@@ -1,0 +1,1 @@
+"""The fusion embedding, the encoder and its heads."""

@@ -1,0 +1,50 @@
+"""`StyleBertConfig`: BERT's settings, the channels and the heads' options."""
+
+from typing import Any
+
+from transformers import BertConfig
+
+from stylebert.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+class StyleBertConfig(BertConfig):
+    """
+    channels: `char` and any registered feature channels.
+    sub_encoders: channel -> sub-encoder. A channel that is not listed uses its default.
+    feature_size: the width of the symbol embeddings inside the sub-encoders.
+    feature_logits: the masked-LM output embedding of a token includes its features.
+    fonts: font files for the `font` channel. They are read once, when the channel is created.
+    positions: `absolute` or `rotary`.
+    pooling, pooled_layer, head: how a sequence classifier reads the encoder.
+    table_shapes, rows_digest: the feature tables that the weights were made for. The model fills these in.
+    task: how `evaluate` and `predict` prepare inputs for a fine-tuned model.
+    """
+
+    model_type = "stylebert"
+
+    format_version: int = FORMAT_VERSION
+    channels: list[str] | tuple[str, ...] = ("char", "pinyin", "wubi", "chaizi")
+    sub_encoders: dict[str, str] | None = None
+    feature_size: int = 64
+    feature_logits: bool = False
+    fonts: list[str] | None = None
+    positions: str = "absolute"
+    pooling: str = "pooler"
+    pooled_layer: int = -1
+    head: str = "linear"
+    table_shapes: dict[str, list[int]] | None = None
+    rows_digest: str | None = None
+    task: dict[str, Any] | None = None
+
+    @classmethod
+    def get_config_dict(cls, name: Any, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        stored, unused = super().get_config_dict(name, **kwargs)
+        if stored.get("model_type", "bert") not in ("bert", cls.model_type) or "hidden_size" not in stored:
+            raise InputError(f"{name}: not a BERT or StyleBERT model (its type is {stored.get('model_type')}).")
+        if stored.get("position_embedding_type", "absolute") != "absolute" or stored.get("is_decoder"):
+            raise InputError(f"{name}: only BERT encoders with absolute positions can be loaded.")
+        if stored.get("format_version", 0) > FORMAT_VERSION:
+            raise InputError(f"{name}: written by a newer StyleBERT (format {stored['format_version']}). Upgrade it.")
+        return stored | {"model_type": cls.model_type}, unused

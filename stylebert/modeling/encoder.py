@@ -1,0 +1,93 @@
+"""BERT's layers, with BERT's weight names, over packed tokens."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+from transformers.models.bert.modeling_bert import BertLayer
+
+from stylebert.modeling.config import StyleBertConfig
+from stylebert.modeling.kernels import attend, attention_biases, compute_dtype, dropout
+from stylebert.modeling.packing import Layout, Packed
+
+ROTARY_BASE = 1000.0
+
+
+class Context(NamedTuple):
+    """What all layers of one pass share."""
+
+    layout: Layout
+    biases: list[Tensor | None]
+    rotation: tuple[Tensor, Tensor] | None
+
+
+class Trace(NamedTuple):
+    """Collects what `output_hidden_states` and `output_attentions` ask for."""
+
+    hidden_states: list[Tensor] | None = None
+    attentions: list[Tensor] | None = None
+
+
+def rotation_of(positions: Tensor, head_size: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    frequencies = ROTARY_BASE ** (torch.arange(0, head_size, 2, device=positions.device) / -head_size)
+    angles = positions[:, None, None] * frequencies
+    cos, sin = angles.cos().to(dtype), angles.sin().to(dtype)
+    return torch.cat([cos, cos], dim=-1), torch.cat([-sin, sin], dim=-1)
+
+
+def rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    return torch.addcmul(heads * cos, heads.roll(heads.shape[-1] // 2, dims=-1), sin)
+
+
+class PackedLayer(BertLayer):
+    def forward(
+        self, hidden: Tensor, context: Context, rows: Tensor | None = None, attentions: list[Tensor] | None = None
+    ) -> Tensor:
+        """[tokens, width] to the same, or to the given `rows` only."""
+        attention, merge = self.attention.self, self.attention.output
+        hidden_dropout = merge.dropout.p * self.training
+        inputs = hidden.to(compute_dtype(hidden))  # one cast for the three projections
+        query, key, value = (
+            projection(inputs).unflatten(-1, (attention.num_attention_heads, -1))
+            for projection in (attention.query, attention.key, attention.value)
+        )
+        if context.rotation is not None:
+            query, key = rotate(query, *context.rotation), rotate(key, *context.rotation)
+        attended = attend(
+            query, key, value, context.layout, context.biases, attention.dropout.p * self.training, attentions
+        ).flatten(1)
+        if rows is not None:
+            attended, hidden = attended.index_select(0, rows), hidden.index_select(0, rows)
+        hidden = merge.LayerNorm(hidden + dropout(merge.dense(attended), hidden_dropout))
+        return self.output.LayerNorm(hidden + dropout(self.output.dense(self.intermediate(hidden)), hidden_dropout))
+
+
+class PackedEncoder(nn.Module):
+    def __init__(self, config: StyleBertConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.layer = nn.ModuleList(PackedLayer(config, layer_idx=i) for i in range(config.num_hidden_layers))
+        self.gradient_checkpointing = False
+
+    def forward(self, hidden: Tensor, packed: Packed, rows: Tensor | None, depth: int | None, trace: Trace) -> Tensor:
+        """The output of layer `depth` (the last by default), for `rows` (all by default)."""
+        dtype = compute_dtype(hidden)
+        rotation = None
+        if self.config.positions == "rotary":
+            rotation = rotation_of(packed.positions, self.config.hidden_size // self.config.num_attention_heads, dtype)
+        context = Context(packed.layout, attention_biases(packed.layout, dtype), rotation)
+        layers = list(self.layer)[:depth]
+        for index, layer in enumerate(layers):
+            if trace.hidden_states is not None:
+                trace.hidden_states.append(hidden)
+            wanted = rows if index == len(layers) - 1 and trace.hidden_states is None else None
+            if self.gradient_checkpointing and self.training:
+                hidden = checkpoint(layer.forward, hidden, context, wanted, trace.attentions, use_reentrant=False)
+            else:
+                hidden = layer(hidden, context, wanted, trace.attentions)
+        if trace.hidden_states is not None:
+            trace.hidden_states.append(hidden)
+        elif layers:
+            return hidden
+        return hidden if rows is None else hidden.index_select(0, rows)

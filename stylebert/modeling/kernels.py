@@ -1,0 +1,79 @@
+"""The few operations whose fastest form depends on the device."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.attention.varlen import varlen_attn
+
+from stylebert.modeling.packing import Layout
+
+
+def is_eager_cpu(tensor: Tensor) -> bool:
+    """Whether shapes may depend on values here without stalling a device or breaking a graph."""
+    return tensor.device.type == "cpu" and not torch.compiler.is_compiling()
+
+
+def compute_dtype(tensor: Tensor) -> torch.dtype:
+    device = tensor.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else tensor.dtype
+
+
+def dropout(values: Tensor, rate: float) -> Tensor:
+    """On a CPU, four decisions come from each 64-bit draw, where `F.dropout` makes one draw for each."""
+    if not rate or not is_eager_cpu(values):
+        return F.dropout(values, rate) if rate else values
+    draws = torch.empty((values.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+    # clamp() is a comparison that stays vectorised: 0 below the threshold, 1 from it on.
+    threshold = round(rate * 2**16) - 2**15
+    kept = draws[: values.numel()].clamp_(max(threshold - 1, -(2**15)), threshold).sub_(threshold - 1)
+    return values * kept.view(values.shape).to(values.dtype).mul_(1 / (1 - rate))
+
+
+def attention_biases(layout: Layout, dtype: torch.dtype) -> list[Tensor | None]:
+    """For each block, [rows, 1, length, length] to add to its scores."""
+    biases: list[Tensor | None] = []
+    for block in layout.blocks:
+        if block.segments is None:
+            biases.append(None)
+        else:
+            apart = block.segments[:, None, :, None] != block.segments[:, None, None, :]
+            biases.append(apart.to(dtype) * -1e4)
+    return biases
+
+
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    layout: Layout,
+    biases: list[Tensor | None],
+    dropout_rate: float,
+    weights: list[Tensor] | None = None,
+) -> Tensor:
+    """Attention within each sequence, on [tokens, heads, head size]. Each block's weights go into `weights`."""
+    if layout.boundaries is not None:
+        assert not dropout_rate, "the fused kernel has no dropout"
+        fused = varlen_attn(query, key, value, layout.boundaries, layout.boundaries, layout.longest, layout.longest)
+        assert isinstance(fused, Tensor)
+        return fused
+    inputs = [query, key, value]
+    if layout.token_of_slot is not None:
+        inputs = [tensor.flatten(1).index_select(0, layout.token_of_slot).view(-1, *query.shape[1:]) for tensor in inputs]
+    sizes = [block.rows * block.length for block in layout.blocks]
+    pieces = zip(*(tensor.split(sizes) for tensor in inputs)) if len(sizes) > 1 else [inputs]
+    # On a CPU, torch's fused attention is the slower one in bf16, and has no dropout.
+    explicit = weights is not None or (is_eager_cpu(query) and (dropout_rate > 0 or query.dtype != torch.float32))
+    outputs = []
+    for block, bias, piece in zip(layout.blocks, biases, pieces):
+        q, k, v = (tensor.unflatten(0, (block.rows, block.length)).transpose(1, 2) for tensor in piece)
+        if explicit:
+            scores = (q * q.shape[-1] ** -0.5) @ k.contiguous().transpose(-1, -2)
+            probabilities = (scores if bias is None else scores.add_(bias)).softmax(dim=-1)
+            if weights is not None:
+                weights.append(probabilities)
+            output = dropout(probabilities, dropout_rate) @ v
+        else:
+            output = F.scaled_dot_product_attention(q, k, v, attn_mask=bias, dropout_p=dropout_rate)
+        outputs.append(output.transpose(1, 2).reshape(block.rows * block.length, -1))
+    context = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+    return context if layout.slot_of_token is None else context.index_select(0, layout.slot_of_token)

@@ -1,0 +1,98 @@
+"""The masked-LM and pretraining models."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers.modeling_outputs import MaskedLMOutput
+from transformers.models.bert.modeling_bert import BertForPreTrainingOutput, BertOnlyMLMHead, BertPreTrainingHeads
+
+from stylebert.modeling.config import StyleBertConfig
+from stylebert.modeling.encoder import Trace
+from stylebert.modeling.model import UNTRACED, StyleBertModel, StyleBertPreTrainedModel
+from stylebert.modeling.packing import Packed
+from stylebert.modeling.padded import PaddedBatch
+
+
+class _MaskedLanguageModel(StyleBertPreTrainedModel):
+    _tied_weights_keys = {
+        "cls.predictions.decoder.weight": "bert.embeddings.word_embeddings.weight",
+        "cls.predictions.decoder.bias": "cls.predictions.bias",
+    }
+
+    def get_output_embeddings(self) -> nn.Linear:
+        return self.cls.predictions.decoder
+
+    def set_output_embeddings(self, decoder: nn.Linear) -> None:
+        self.cls.predictions.decoder = decoder
+        self.cls.predictions.bias = decoder.bias
+
+    def predict_tokens(
+        self, packed: Packed, rows: Tensor | None, other_rows: Tensor | None = None, trace: Trace = UNTRACED
+    ) -> tuple[Tensor, Tensor]:
+        """Vocabulary logits for `rows` (all by default), and the hidden states of `other_rows`."""
+        embeddings, head = self.bert.embeddings, self.cls.predictions
+        features = vocabulary_features = None
+        if self.config.feature_logits and len(embeddings.channels):
+            both = embeddings.fuse_features(torch.cat([packed.ids, embeddings.vocabulary_ids()], dim=1))
+            features, vocabulary_features = both.split([packed.ids.shape[1], self.config.vocab_size])
+        if rows is None or other_rows is None:
+            hidden = self.bert.encode(packed, rows, trace, features=features)
+            others = hidden[:0] if other_rows is None else hidden[other_rows]
+        else:
+            both = self.bert.encode(packed, torch.cat([rows, other_rows]), trace, features=features)
+            hidden, others = both.split([len(rows), len(other_rows)])
+        if vocabulary_features is None:
+            return head(hidden), others
+        return F.linear(head.transform(hidden), head.decoder.weight + vocabulary_features, head.decoder.bias), others
+
+
+class StyleBertForMaskedLM(_MaskedLanguageModel):
+    _keys_to_ignore_on_load_unexpected = [r"position_ids$", r"pooler", r"seq_relationship"]
+
+    def __init__(self, config: StyleBertConfig, tokenizer: Any = None) -> None:
+        super().__init__(config)
+        self.bert = StyleBertModel(config, tokenizer, add_pooling_layer=False)
+        self.cls = BertOnlyMLMHead(config)
+        self.post_init()
+
+    def outputs(self, batch: PaddedBatch, labels: Tensor | None) -> MaskedLMOutput:
+        logits, _ = self.predict_tokens(batch.packed, None, trace=batch.trace)
+        loss = None if labels is None else F.cross_entropy(logits, batch.unpad(labels))
+        return MaskedLMOutput(loss, batch.repad(logits), **batch.traced())
+
+
+class StyleBertForPreTraining(_MaskedLanguageModel):
+    """Masked LM and a sentence-pair head. As in BERT, pair label 0 means "in order"."""
+
+    def __init__(self, config: StyleBertConfig, tokenizer: Any = None) -> None:
+        super().__init__(config)
+        self.bert = StyleBertModel(config, tokenizer)
+        self.cls = BertPreTrainingHeads(config)
+        self.post_init()
+
+    def predict_pairs(self, first_tokens: Tensor) -> Tensor:
+        return self.cls.seq_relationship(self.bert.pool(first_tokens))
+
+    def forward(  # type: ignore[override]
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        pinyin_ids: Tensor | None = None,
+        glyph_ids: Tensor | None = None,
+        labels: Tensor | None = None,
+        next_sentence_label: Tensor | None = None,
+        return_dict: bool | None = None,
+        **options: Any,
+    ) -> Any:
+        batch = self.padded_batch(input_ids, attention_mask, token_type_ids, pinyin_ids, glyph_ids, **options)
+        logits, first_tokens = self.predict_tokens(batch.packed, None, batch.packed.starts, batch.trace)
+        pair_logits = self.predict_pairs(first_tokens)
+        losses = [] if labels is None else [F.cross_entropy(logits, batch.unpad(labels))]
+        if next_sentence_label is not None:
+            losses.append(F.cross_entropy(pair_logits, next_sentence_label.flatten()))
+        loss = torch.stack(losses).sum() if losses else None
+        output = BertForPreTrainingOutput(loss, batch.repad(logits), pair_logits, **batch.traced())
+        return self.returned(output, return_dict)

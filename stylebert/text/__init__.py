@@ -1,0 +1,1 @@
+"""Lexicons, readings, words and the tokenizer."""

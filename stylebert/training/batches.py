@@ -1,0 +1,83 @@
+"""Which examples each process takes at each step, and their delivery to the device."""
+
+import signal
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from stylebert.data.randomness import derive, shuffled
+
+ORDER_STREAM, DROPOUT_STREAM, EXAMPLE_STREAM = range(3)
+
+
+class Batch(NamedTuple):
+    inputs: Any  # for the objective: tensors, in tuples
+    counts: list[int]  # of the targets of each term of the loss
+    tallies: Counter[str]  # "tokens", "flops", and whatever else the task reports
+    weight: float = 1.0  # 0 for a stand-in, which lets a process with no examples join the gradient exchange
+
+
+@dataclass
+class Steps(Dataset):
+    """Step number -> this process's micro-batches. The step's examples do not depend on how it is divided."""
+
+    make_batch: Callable[[np.ndarray, np.ndarray], Batch]  # examples and a random key for each
+    examples: int
+    batch_size: int
+    micro_batch_size: int | None
+    seed: int
+    rank: int = 0
+    world_size: int = 1
+
+    @property
+    def per_epoch(self) -> int:
+        return -(-self.examples // self.batch_size)
+
+    def examples_of(self, step: int) -> np.ndarray:
+        epoch, place = divmod(step, self.per_epoch)
+        positions = np.arange(place * self.batch_size, min((place + 1) * self.batch_size, self.examples))
+        return shuffled(positions, self.examples, derive(self.seed, ORDER_STREAM, epoch))
+
+    def __getitem__(self, step: int) -> list[Batch]:
+        def make(examples: np.ndarray) -> Batch:
+            return self.make_batch(examples, derive(self.seed, EXAMPLE_STREAM, step // self.per_epoch, examples))
+
+        everyone = self.examples_of(step)
+        own = everyone[self.rank :: self.world_size]
+        if not len(own):
+            stand_in = make(everyone[:1])
+            return [Batch(stand_in.inputs, [0] * len(stand_in.counts), Counter(), weight=0.0)]
+        size = self.micro_batch_size or len(own)
+        return [make(own[start : start + size]) for start in range(0, len(own), size)]
+
+    def load(self, steps: range, device: torch.device, workers: int | None) -> Iterator[list[Batch]]:
+        """For a GPU, other processes work ahead and the batches arrive in pinned memory."""
+        on_gpu = device.type == "cuda"
+        workers = (workers if workers is not None else 2) if on_gpu and sys.platform == "linux" else 0
+        loader = DataLoader(
+            self,
+            batch_size=None,
+            sampler=steps,
+            collate_fn=_unchanged,
+            num_workers=workers,
+            multiprocessing_context="fork" if workers else None,
+            worker_init_fn=_leave_signals_to_the_trainer,
+            pin_memory=on_gpu,
+            generator=torch.Generator(),  # or it would draw from the global one
+        )
+        return iter(loader)
+
+
+def _unchanged(batches: Any) -> Any:
+    return batches
+
+
+def _leave_signals_to_the_trainer(worker: int) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)

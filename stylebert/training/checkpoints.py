@@ -1,0 +1,88 @@
+"""Checkpoints that are whole or absent."""
+
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import xxhash
+from safetensors import SafetensorError
+from safetensors.torch import save_file
+from torch import Tensor
+
+from stylebert.console import log
+from stylebert.errors import InputError
+from stylebert.files import file_digest, flush_to_disk, read_stored_json, to_json, write_json
+
+FORMAT_VERSION = 1
+STATE_FILE = "state.json"
+
+
+class Checkpoints:
+    """`step-N` folders of safetensors files, with a state file that holds their digests."""
+
+    def __init__(self, run_folder: Path) -> None:
+        self.folder = run_folder / "checkpoints"
+
+    def newest_first(self) -> list[Path]:
+        found = [path for path in self.folder.glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
+        return sorted(found, key=lambda path: int(path.name.removeprefix("step-")), reverse=True)
+
+    def save(self, step: int, state: dict[str, Any], files: Mapping[str, Mapping[str, Tensor]], keep: int) -> None:
+        partial = self.folder / ".partial"
+        shutil.rmtree(partial, ignore_errors=True)
+        try:
+            partial.mkdir(parents=True)
+            digests = {}
+            for name, tensors in files.items():
+                path = partial / f"{name}.safetensors"
+                save_file(dict(tensors), path)
+                flush_to_disk(path)
+                digests[path.name] = file_digest(path)
+            content = {"format_version": FORMAT_VERSION, "state": state, "state_digest": _digest(state), "files": digests}
+            write_json(partial / STATE_FILE, content)
+            flush_to_disk(partial)
+            partial.rename(self.folder / f"step-{step:08d}")
+            flush_to_disk(self.folder)
+        except (OSError, SafetensorError) as error:
+            shutil.rmtree(partial, ignore_errors=True)
+            raise InputError(
+                f"{self.folder}: step {step} could not be saved ({error}). "
+                "Earlier checkpoints are whole: free some space and run the same command again."
+            ) from None
+        for old in self.newest_first()[keep:]:
+            shutil.rmtree(old.rename(partial))  # renamed first, so that a kill leaves no half of it
+
+    def latest(self) -> Path | None:
+        """The newest whole checkpoint. Newer, damaged ones are reported and set aside."""
+        damaged: list[Path] = []
+        for path in self.newest_first():
+            if fault := _fault(path):
+                log.warning(f"{path} is damaged: {fault}.")
+                damaged.append(path)
+                continue
+            read_stored_json(path / STATE_FILE, FORMAT_VERSION)
+            for broken in damaged:
+                shutil.rmtree(aside := broken.with_name(f"damaged-{broken.name}"), ignore_errors=True)
+                broken.rename(aside)
+            return path
+        if damaged:
+            raise InputError(f"{self.folder}: every checkpoint is damaged. Restore one, or remove them to start again.")
+        return None
+
+
+def _digest(state: dict[str, Any]) -> str:
+    return xxhash.xxh3_64_hexdigest(to_json(state).encode())
+
+
+def _fault(path: Path) -> str | None:
+    try:
+        stored = read_stored_json(path / STATE_FILE)
+        if stored["format_version"] > FORMAT_VERSION:
+            return None  # not ours to judge; the caller refuses it
+        if stored["state_digest"] != _digest(stored["state"]):
+            return f"{STATE_FILE} has changed"
+        return next((f"{name} has changed" for name, d in stored["files"].items() if file_digest(path / name) != d), None)
+    except (OSError, InputError, KeyError, TypeError) as error:
+        return f"a file is missing or unreadable ({type(error).__name__})"

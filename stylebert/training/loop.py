@@ -1,0 +1,229 @@
+"""The one training loop."""
+
+import math
+import signal
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate.utils import send_to_device
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from stylebert.console import log
+from stylebert.data.randomness import derive
+from stylebert.errors import InputError, Interrupted
+from stylebert.files import read_stored_json
+from stylebert.settings import TrainSettings
+from stylebert.training.batches import DROPOUT_STREAM, Batch, Steps
+from stylebert.training.checkpoints import STATE_FILE, Checkpoints
+from stylebert.training.hardware import peak_tflops
+from stylebert.training.monitor import Monitor
+from stylebert.training.optimizers import Optimizers, rate_factor
+from stylebert.training.runtime import Runtime
+
+UNBOUNDED_STEPS = 2**62
+
+
+@dataclass
+class Job:
+    """What a task gives the loop."""
+
+    objective: nn.Module  # a batch's inputs -> the summed loss of each term
+    examples: int
+    make_batch: Callable[[np.ndarray, np.ndarray], Batch]
+    evaluate: Callable[[], dict[str, Any]] | None = None  # called on every process
+    eval_every: int | None = None  # steps; None for each epoch
+    keep_best: str | None = None  # end with the weights that scored highest on this metric
+    patience: int | None = None  # stop after this many evaluations with no new best
+    describe: Callable[[Counter[str]], dict[str, float]] = lambda tallies: {}
+
+
+@dataclass
+class Progress:
+    """With the weights and the optimisers' state, all that a resumed run needs."""
+
+    step: int = 0
+    seconds: float = 0.0  # in training steps: not in evaluation or saving
+    tallies: dict[str, int] = field(default_factory=dict)
+    evaluations: list[dict[str, Any]] = field(default_factory=list)
+    scaler: dict[str, Any] = field(default_factory=dict)
+
+
+@contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Notes SIGTERM and Ctrl-C, so that the loop can stop between two steps."""
+    received: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+class Trainer:
+    def __init__(self, job: Job, settings: TrainSettings, runtime: Runtime) -> None:
+        self.job, self.settings, self.runtime = job, settings, runtime
+        self.steps = Steps(
+            job.make_batch,
+            job.examples,
+            settings.batch_size,
+            settings.micro_batch_size,
+            settings.seed,
+            runtime.rank,
+            runtime.world_size,
+        )
+        limits = [settings.steps, settings.epochs and settings.epochs * self.steps.per_epoch]
+        self.total_steps = min(filter(None, limits), default=UNBOUNDED_STEPS)
+        self.checkpoints = Checkpoints(Path(settings.out))
+        self.progress = Progress()
+        self.best_weights: dict[str, Tensor] = {}
+
+        job.objective.to(runtime.device).train()
+        self.optimizers = Optimizers(job.objective, settings, runtime.device, runtime.dtype)
+        self.replica = runtime.accelerator.prepare_model(job.objective, device_placement=False)
+        self.forward = torch.compile(self.replica, dynamic=False) if settings.compile else self.replica
+        self._unreported_tallies: Counter[str] = Counter()
+        self._unreported_losses: list[Tensor] = []
+        self._reported_at = 0.0
+
+    def done(self) -> float:
+        """The share of the budget that is spent."""
+        by_clock = self.progress.seconds / (60 * self.settings.minutes) if self.settings.minutes else 0.0
+        return max(self.progress.step / self.total_steps, by_clock)
+
+    def step(self, batches: list[Batch], stop_signal: int = 0, seconds: float = 0.0) -> int:
+        """One optimiser step. Nothing in it waits for the device. Returns the signal that any process got."""
+        runtime, progress = self.runtime, self.progress
+        local = [float(sum(counts)) for counts in zip(*(batch.counts for batch in batches))]
+        *counts, signals, senders, progress.seconds = runtime.add_up(
+            [*local, stop_signal, bool(stop_signal), seconds * (runtime.rank == 0)]
+        )
+        for index, batch in enumerate(batches):
+            torch.manual_seed(int(derive(self.settings.seed, DROPOUT_STREAM, progress.step, runtime.rank, index)))
+            inputs = send_to_device(batch.inputs, runtime.device, non_blocking=True)
+            with nullcontext() if index == len(batches) - 1 else runtime.accelerator.no_sync(self.replica):
+                with runtime.autocast():
+                    sums = self.forward(inputs)
+                loss = sum(term * (batch.weight / max(count, 1)) for term, count in zip(sums, counts, strict=True))
+                assert isinstance(loss, Tensor)
+                # DDP averages the processes' gradients, and each is already a share of the global mean.
+                runtime.accelerator.backward(self.optimizers.scaler.scale(loss * runtime.world_size))
+            self._unreported_losses.append(loss.detach())
+            self._unreported_tallies.update(batch.tallies)
+        self._unreported_tallies["steps"] += runtime.rank == 0
+        self.optimizers.step(rate_factor(self.settings, self.done(), 1 / self.total_steps))
+        progress.step += 1
+        return round(signals / senders) if senders else 0
+
+    def train(self) -> Progress:
+        """Resumes if there is a checkpoint, and leaves the final or the best weights in the model."""
+        self._resume()
+        settings, progress = self.settings, self.progress
+        folder = Path(settings.out) if self.runtime.rank == 0 else None
+        total = None if settings.minutes else self.total_steps
+        eval_every = self.job.eval_every or self.steps.per_epoch
+        loader = self.steps.load(range(progress.step, self.total_steps), self.runtime.device, settings.workers)
+        with _deferred_signals() as received, closing(Monitor(folder, progress.step, total)) as monitor:
+            seconds = self._reported_at = progress.seconds
+            while not self._finished():
+                started = time.perf_counter() - seconds
+                stop_signal = self.step(next(loader), received[0] if received else 0, seconds)
+                monitor.bar.update()
+                evaluating = self.job.evaluate and (self.done() >= 1 or progress.step % eval_every == 0)
+                saving = stop_signal or progress.step % settings.save_every == 0
+                if evaluating or saving or self.done() >= 1 or progress.step % settings.log_every == 0:
+                    self._report(monitor, started)
+                seconds = time.perf_counter() - started
+                if evaluating:
+                    self._evaluate(monitor)
+                # A fine-tuning run that has finished keeps only its best weights, so it needs no last checkpoint.
+                if not self.job.keep_best if self._finished() else saving or (evaluating and self.job.keep_best):
+                    self._save()
+                if stop_signal and not self._finished():
+                    raise Interrupted(f"Saved step {progress.step}. The same command resumes from it.", stop_signal)
+        progress.seconds = seconds
+        if self.best_weights:
+            self._load_weights(self.best_weights)
+        return progress
+
+    def best_evaluation(self) -> dict[str, Any]:
+        return max(self.progress.evaluations, key=lambda scores: scores[str(self.job.keep_best)])
+
+    def _finished(self) -> bool:
+        evaluations, patience = self.progress.evaluations, self.job.patience
+        stale = bool(patience and evaluations and len(evaluations) - evaluations.index(self.best_evaluation()) > patience)
+        return stale or self.done() >= 1
+
+    def _report(self, monitor: Monitor, started: float) -> None:
+        """The only place that reads the loss back from the device. It runs before every save."""
+        shares = self.runtime.gather((torch.stack(self._unreported_losses).sum().item(), self._unreported_tallies))
+        tallies = sum((share for _, share in shares), Counter())
+        self._unreported_losses, self._unreported_tallies = [], Counter()
+        loss = sum(share for share, _ in shares) / tallies["steps"]
+        if not math.isfinite(loss):
+            raise self._diverged()
+        self.progress.tallies = dict(Counter(self.progress.tallies) + tallies)
+        seconds = time.perf_counter() - started
+        elapsed, self._reported_at = seconds - self._reported_at, seconds
+        values = {
+            "loss": loss,
+            "learning_rate": self.optimizers.peaks[0][0]["lr"],
+            "tokens_per_second": tallies["tokens"] / elapsed,
+            "tflops_per_device": tallies["flops"] / elapsed / self.runtime.world_size / 1e12,
+        }
+        if peak := self.settings.peak_tflops or peak_tflops(self.runtime.device):
+            values["flop_utilisation"] = values["tflops_per_device"] / peak
+        monitor.training(values, self.progress.step, self.settings.minutes and 60 * self.settings.minutes - seconds)
+        monitor.scalars("rates", self.job.describe(tallies), self.progress.step)
+
+    def _diverged(self) -> InputError:
+        return InputError(
+            f"The loss or the weights stopped being finite by step {self.progress.step}. Nothing from after that "
+            "was saved. Start a new run with a lower learning rate."
+        )
+
+    def _evaluate(self, monitor: Monitor) -> None:
+        assert self.job.evaluate is not None
+        self.job.objective.eval()
+        scores = self.job.evaluate()
+        self.job.objective.train()
+        monitor.evaluation(scores, self.progress.step)
+        place = {"step": self.progress.step, "tokens": self.progress.tallies["tokens"], "seconds": self.progress.seconds}
+        self.progress.evaluations.append(place | scores)
+        if self.job.keep_best and self.best_evaluation() is self.progress.evaluations[-1]:
+            self.best_weights = {name: p.detach().to("cpu", copy=True) for name, p in self.optimizers.parameters.items()}
+
+    def _save(self) -> None:
+        weights = {name: parameter.detach() for name, parameter in self.optimizers.parameters.items()}
+        if not nn.utils.get_total_norm(list(weights.values())).isfinite():
+            raise self._diverged()
+        self.progress.scaler = self.optimizers.scaler.state_dict()
+        files = {"weights": weights, "optimizer": self.optimizers.tensors(), "best": self.best_weights}
+        state, keep = asdict(self.progress), self.settings.keep_checkpoints
+        self.runtime.on_main(lambda: self.checkpoints.save(self.progress.step, state, files, keep))
+
+    def _resume(self) -> None:
+        if (path := self.runtime.on_main(self.checkpoints.latest)) is None:
+            return
+        self.progress = Progress(**read_stored_json(path / STATE_FILE)["state"])
+        self._load_weights(load_file(path / "weights.safetensors"))
+        self.optimizers.load(load_file(path / "optimizer.safetensors"))
+        self.best_weights = {name: tensor.clone() for name, tensor in load_file(path / "best.safetensors").items()}
+        if self.progress.scaler:
+            self.optimizers.scaler.load_state_dict(self.progress.scaler)
+        log.info(f"Resuming from step {self.progress.step}.")
+
+    @torch.no_grad()
+    def _load_weights(self, weights: dict[str, Tensor]) -> None:
+        for name, parameter in self.optimizers.parameters.items():
+            parameter.copy_(weights[name])

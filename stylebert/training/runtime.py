@@ -1,0 +1,87 @@
+"""The processes of one run, and how they agree."""
+
+import os
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from accelerate import Accelerator, DistributedDataParallelKwargs
+
+from stylebert.console import log
+from stylebert.errors import InputError
+from stylebert.settings import DeviceSettings
+from stylebert.training.hardware import autocast, choose_device, choose_dtype, reuse_freed_memory
+
+Result = TypeVar("Result")
+# Rank 0 may prepare a corpus for hours while the others wait.
+WAIT_FOR_MAIN = timedelta(days=7)
+# How launchers tell a process how many were started.
+_LAUNCH_SIZES = ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+
+
+class Runtime:
+    """Accelerate's processes, and a channel between their hosts that never makes a GPU wait."""
+
+    def __init__(self, settings: DeviceSettings) -> None:
+        on_cpu = choose_device(settings).type == "cpu"
+        started = {name: int(os.environ.get(name, 1)) for name in _LAUNCH_SIZES}
+        if "RANK" not in os.environ or "MASTER_ADDR" not in os.environ:
+            self._refuse_strangers(started, world_size=1)
+        self.accelerator = Accelerator(
+            cpu=on_cpu,
+            mixed_precision="no",  # `autocast` below serves training and inference alike
+            gradient_accumulation_steps=1,
+            kwargs_handlers=[
+                DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True),
+            ],
+        )
+        self.rank, self.world_size = self.accelerator.process_index, self.accelerator.num_processes
+        self._refuse_strangers(started, self.world_size)
+        self.device = torch.device("cpu") if on_cpu else self.accelerator.device
+        self.dtype = choose_dtype(settings, self.device)
+        self._hosts: Any = dist.new_group(backend="gloo", timeout=WAIT_FOR_MAIN) if self.world_size > 1 else None
+        if on_cpu:
+            reuse_freed_memory()
+        log.info(f"World size {self.world_size}, on {self.device.type}, in {str(self.dtype).removeprefix('torch.')}.")
+
+    @staticmethod
+    def _refuse_strangers(started: dict[str, int], world_size: int) -> None:
+        for name, count in started.items():
+            if count > world_size:
+                raise InputError(
+                    f"{count} processes were started ({name}), but this one sees {world_size}, so each would train "
+                    "alone. Start the job with torchrun or accelerate launch, once for each machine."
+                )
+
+    def autocast(self) -> torch.autocast:
+        return autocast(self.device, self.dtype)
+
+    def gather(self, value: Result) -> list[Result]:
+        """Every process's value, by rank."""
+        if self.world_size == 1:
+            return [value]
+        values: list[Any] = [None] * self.world_size
+        dist.all_gather_object(values, value, group=self._hosts)
+        return values
+
+    def add_up(self, values: list[float]) -> list[float]:
+        if self.world_size == 1:
+            return values
+        total = torch.tensor(values, dtype=torch.float64)
+        dist.all_reduce(total, group=self._hosts)
+        return total.tolist()
+
+    def on_main(self, work: Callable[[], Result]) -> Result:
+        """Rank 0 does the work, and every rank gets its result or its error."""
+        result: Any = None
+        if self.rank == 0:
+            try:
+                result = work()
+            except (InputError, OSError) as error:
+                result = error
+        result = self.gather(result)[0]
+        if isinstance(result, Exception):
+            raise result
+        return result
