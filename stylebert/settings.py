@@ -79,6 +79,11 @@ class Settings(BaseModel):
         message = fault["msg"].removeprefix("Value error, ")
         return f"{name} is {fault['input']!r}: {message}." if name else message
 
+    @classmethod
+    def shown_default(cls, name: str) -> str:
+        default = cls.model_fields[name].default
+        return ",".join(default) if isinstance(default, list) else str(default)
+
     def _default(self, **values: Any) -> None:
         for name, value in values.items():
             if getattr(self, name) is None:
@@ -128,6 +133,7 @@ class TrainSettings(LexiconSettings, DeviceSettings):
     optimizer: Literal["adamw", "muon"] = setting("adamw", "muon trains the encoder's matrices, and AdamW the rest")
     learning_rate: Positive = setting(3e-5, "AdamW's peak rate")
     muon_learning_rate: Positive = setting(0.01, "Muon's peak rate")
+    embedding_learning_rate: Positive | None = setting(None, "the embedding tables' peak rate (default: AdamW's)")
     channel_learning_rate: Positive | None = setting(None, "the feature channels' peak rate (default: AdamW's)")
     weight_decay: Annotated[float, Field(ge=0)] = setting(0.01, "on matrices, not on biases and norms")
     adam_beta2: Share = setting(0.999, "AdamW's second-moment decay")
@@ -165,17 +171,21 @@ class MaskingSettings(Settings):
             raise ValueError(f"replace needs shares of {', '.join(REPLACEMENTS)} that add up to 1.")
         return self
 
+    @property
+    def uses_similar_words(self) -> bool:
+        return bool(self.replace and self.replace.get("similar"))
+
 
 class PretrainSettings(MaskingSettings, TrainSettings, CorpusSettings):
-    """Settings whose help names no default follow `BY_START`."""
+    """Some defaults depend on whether the run starts from a checkpoint or a new model, and on its size."""
 
     BY_START: ClassVar[dict[str, dict[str, Any]]] = {
         "init": {"learning_rate": 5e-5, "channel_learning_rate": 1e-3},
-        "new": {"optimizer": "muon", "adam_beta2": 0.98, "schedule": "trapezoid", "warmup": 0.05},
-        "tiny": {"batch_size": 16, "learning_rate": 5e-3},
-        "mini": {"batch_size": 16, "learning_rate": 3e-3},
-        "base": {"batch_size": 64, "learning_rate": 1e-3, "muon_learning_rate": 0.005},
-        "large": {"batch_size": 64, "learning_rate": 5e-4, "muon_learning_rate": 0.003},
+        "new": {"masking": "char", "mask_rate": 0.3, "optimizer": "muon", "schedule": "trapezoid", "warmup": 0.05},
+        "tiny": {"batch_size": 16, "learning_rate": 5e-4, "embedding_learning_rate": 6e-3, "muon_learning_rate": 0.02},
+        "mini": {"batch_size": 16, "learning_rate": 5e-4, "embedding_learning_rate": 5e-3},
+        "base": {"batch_size": 64, "learning_rate": 2e-4, "embedding_learning_rate": 2e-3, "muon_learning_rate": 5e-3},
+        "large": {"batch_size": 64, "learning_rate": 1e-4, "embedding_learning_rate": 1e-3, "muon_learning_rate": 3e-3},
     }
 
     init: Name | None = setting(None, "continue from this BERT or StyleBERT model")
@@ -186,6 +196,11 @@ class PretrainSettings(MaskingSettings, TrainSettings, CorpusSettings):
     pair_task: Literal["none", "nsp", "sop"] = setting("none", "next-sentence or sentence-order prediction")
     dev: Paths | None = setting(None, "held-out text (default: the last 1% of the corpus, up to 250,000 tokens)")
     eval_every: Count = setting(1000, "steps between held-out evaluations")
+
+    @classmethod
+    def shown_default(cls, name: str) -> str:
+        varying = [f"{start} {values[name]}" for start, values in cls.BY_START.items() if name in values]
+        return "; ".join([*varying, "else " * bool(varying) + super().shown_default(name)])
 
     @model_validator(mode="after")
     def _fill_defaults(self) -> Self:
@@ -199,3 +214,105 @@ class PretrainSettings(MaskingSettings, TrainSettings, CorpusSettings):
         if not (self.steps or self.epochs or self.minutes):
             self.steps, self.epochs = (3400, 40) if self.size in ("tiny", "mini") else (None, 3)
         return self
+
+
+class ColumnSettings(Settings):
+    columns: Names | None = setting(
+        None, "the file's columns in order (text,label; _ skips one), or text=NAME,label=NAME"
+    )
+
+
+class FinetuneSettings(TrainSettings, ColumnSettings):
+    """The fields that a subclass adds are stored with the model, because they say how to read its inputs."""
+
+    model: Name = setting(..., "a StyleBERT folder or any BERT checkpoint")
+    train: Name = setting(..., "the labelled file or hub data set")
+    dev: Name | None = setting(None, "picks the best epoch (default: split off --dev-share of --train)")
+    dev_share: Annotated[float, Field(gt=0, lt=1)] = setting(0.1, "of --train, when there is no --dev")
+    patience: Count = setting(3, "stop after this many epochs without a better dev score")
+    max_length: Annotated[int, Field(ge=8, le=8192)] = setting(
+        512, "most tokens in an example, within the model's limit"
+    )
+    typos: Share = setting(0.0, "the share of training characters swapped for sound-alikes, drawn afresh each epoch")
+
+    @model_validator(mode="after")
+    def _fill_budget(self) -> Self:
+        if getattr(self, "freeze_encoder", False):
+            self._default_unset(learning_rate=3e-3, pooling="mean", patience=10)
+        if not (self.steps or self.epochs or self.minutes):
+            self.epochs = 40 if getattr(self, "freeze_encoder", False) else 3
+        return self
+
+
+class ClassifySettings(FinetuneSettings):
+    multi_label: bool | None = setting(None, "a row has a list of labels, or labels joined by , ; | (default: detect)")
+    skip_labels: Names | None = setting(None, "labels that mean `not labelled` (default: - among NLI labels)")
+    pooling: Literal["pooler", "cls", "mean", "max"] = setting("pooler", "mean if the encoder is frozen")
+    layer: int = setting(-1, "the layer that is pooled: 0 is the embedding and -1 the last")
+    head: Literal["linear", "mlp"] = setting("linear", "one layer or two")
+    freeze_encoder: bool = setting(False, "train only the head, on features computed once")
+
+
+class RelationSettings(FinetuneSettings):
+    entities: Literal["markers", "segments"] = setting("markers", "how the model is shown the two entities")
+    no_relation: str | None = setting(None, "the label that F1 leaves out (default: NA, unknown, other, ...)")
+
+
+class NspSettings(FinetuneSettings):
+    pairs: Literal["sentences", "window"] = setting("sentences", "how pairs are cut from raw text")
+    window: Annotated[int, Field(ge=2)] = setting(44, "with --pairs window, the characters that are split in half")
+    text_field: str | None = setting(None, "the field that holds raw text")
+
+
+class NerSettings(FinetuneSettings):
+    overlap: Annotated[int, Field(ge=0)] = setting(128, "tokens shared by two windows of a long text, at most half")
+
+
+class QaSettings(NerSettings):
+    max_answer_length: Count = setting(64, "in tokens")
+
+
+FINETUNE_SETTINGS: dict[str, type[FinetuneSettings]] = {
+    "classify": ClassifySettings,
+    "relation": RelationSettings,
+    "nsp": NspSettings,
+    "ner": NerSettings,
+    "qa": QaSettings,
+}
+
+
+class ModelSettings(DeviceSettings):
+    model: Name = setting(..., "a model folder")
+
+
+class EvaluateSettings(ModelSettings, ColumnSettings):
+    data: Name = setting(..., "labelled data, or raw text for a pretrained model")
+    report: Name | None = setting(None, "a new folder for the per-label report, the confusion plot and the errors")
+    typos: Share = setting(0.0, "also score the data with this share of its characters mistyped")
+    typo_kinds: Annotated[list[Literal["sound", "shape"]], BeforeValidator(_split_commas)] = setting(
+        ["sound", "shape"], "the typos to score, each by itself"
+    )
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = setting(0, "fixes the typos")
+    max_length: Annotated[int, Field(ge=8, le=8192)] = setting(128, "the example length, for a pretrained model")
+
+
+class PredictorSettings(ModelSettings):
+    top_k: Count = setting(5, "candidates for each [MASK], for a pretrained model")
+    vectors: bool = setting(False, "give each text's mean hidden state instead")
+
+
+class PredictSettings(PredictorSettings, ColumnSettings):
+    data: Name | None = setting(None, "a file of inputs, in place of TEXT")
+
+
+class InspectSettings(MaskingSettings, LexiconSettings):
+    data: Name | None = setting(None, "a file with a text on each line or row, in place of TEXT")
+    model: Name | None = setting(None, "use this model's vocabulary and lexicon (default: build them from the text)")
+    mask: bool = setting(False, "also show what pretraining would show the model")
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = setting(0, "fixes the masks")
+    as_json: bool = Field(False, alias="json", description="print a JSON line for each text")
+
+
+class DemoSettings(Settings):
+    size: Literal["tiny"] | None = setting(None, "train a tiny model from nothing, with no download")
+    out: Name = setting("runs/demo", "the output folder")

@@ -3,12 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from stylebert.errors import InputError
 
-TEXT_NAMES = "text text_a sentence sentence1 content review comment contents body document doc premise question1 " \
+TEXT_NAMES = (
+    "text text_a sentence sentence1 content review comment contents body document doc premise question1 "
     "text1 sent sent1 query title 文本 句子 内容 正文 评论 评论内容 文本内容 句子1 文本1 上句 前句 标题"
+)
 LABEL_NAMES = "label labels gold_label category class sentiment target tag tags y 标签 类别 分类 情感 类型"
 SKIPPED = ("_", "", "-")
 
@@ -25,7 +27,8 @@ class Schema:
     names: Mapping[str, str]
     required: Sequence[str]
     # From --columns: `text,label` by position, `text=评论` by name, or the file's own names in the task's order.
-    chosen: Sequence[str] = field(default=())
+    chosen: Sequence[str] = ()
+    remembered: Sequence[str] = ()  # the --columns of training, tried on a file that cannot be read without
 
     def _aliases(self, column: str) -> list[str]:
         return [plain(name) for name in (column, *self.names[column].split())]

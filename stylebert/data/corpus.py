@@ -1,13 +1,16 @@
 """A prepared corpus: memory-mapped tokens and the document bounds among them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from stylebert.arrays import bounds_of
+from stylebert.data.documents import in_chunks
 from stylebert.errors import InputError
 from stylebert.files import read_stored_json
-from stylebert.text.encoder import Encoded
+from stylebert.text.encoder import Encoded, TextEncoder
 
 FORMAT_VERSION = 1
 MANIFEST, TOKENS_FILE, BOUNDS_FILE, COUNTS_FILE = "corpus.json", "tokens.bin", "documents.bin", "counts.bin"
@@ -39,8 +42,15 @@ class Corpus:
         return cls(tokens, _mapped(folder / BOUNDS_FILE, "<i8", (manifest["documents"] + 1,)), 0, len(tokens))
 
     @classmethod
-    def from_encoded(cls, encoded: Encoded) -> "Corpus":
-        return cls(token_rows(encoded), np.unique(encoded.bounds), 0, len(encoded.flags))
+    def from_texts(cls, texts: Iterable[str], encoder: TextEncoder) -> "Corpus":
+        """A corpus in memory."""
+        rows, lengths = [np.empty((0, 4), dtype=np.int32)], [np.empty(0, dtype=np.int64)]
+        for chunk in in_chunks(texts, len):
+            encoded = encoder.encode(chunk, boundaries=True)
+            rows.append(token_rows(encoded).astype(np.int32))
+            lengths.append(np.diff(encoded.bounds))
+        tokens = np.concatenate(rows)
+        return cls(tokens, np.unique(bounds_of(np.concatenate(lengths))), 0, len(tokens))
 
     def __len__(self) -> int:
         return self.end - self.start

@@ -1,8 +1,9 @@
 """Raw text as a stream of documents."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, groupby, islice
 from pathlib import Path
+from typing import TypeVar
 
 from stylebert.data.columns import TEXT_NAMES, Schema
 from stylebert.data.tables import is_hub_data_set, is_table, read_table
@@ -10,6 +11,8 @@ from stylebert.errors import InputError
 from stylebert.files import MAX_LINE_CHARACTERS, read_lines
 from stylebert.folders import visible_entries
 
+Item = TypeVar("Item")
+CHUNK_CHARACTERS = 200_000
 LINES_TO_JUDGE = 2000
 _NOT_CORPUS = ("readme", "license", "licence", "thumbs.db", "desktop.ini", "__macosx", "_success")
 # Files that mark a folder as one that StyleBERT wrote.
@@ -38,7 +41,9 @@ def expand(sources: Sequence[str]) -> list[str]:
 
 
 def _is_output(path: Path) -> bool:
-    return (path / ".lock").exists() or ((path / "lexicon.json").exists() and any((path / n).exists() for n in _OUTPUT_MARKERS))
+    return (path / ".lock").exists() or (
+        (path / "lexicon.json").exists() and any((path / n).exists() for n in _OUTPUT_MARKERS)
+    )
 
 
 def _files_under(folder: Path) -> list[str]:
@@ -52,6 +57,20 @@ def read_documents(sources: Sequence[str], text_field: str | None = None, unit: 
         yield from (document for document in documents if document.strip())
 
 
+def in_chunks(items: Iterable[Item], characters: Callable[[Item], int]) -> Iterator[list[Item]]:
+    """Lists that are large enough for array code to pay, and small enough to keep memory flat."""
+    chunk: list[Item] = []
+    size = 0
+    for item in items:
+        chunk.append(item)
+        size += characters(item) + 16  # so that empty items fill a chunk too
+        if size >= CHUNK_CHARACTERS:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
 def _table_documents(source: str, text_field: str | None) -> Iterator[str]:
     for row in read_table(source, Schema({"text": TEXT_NAMES}, ["text"], [f"text={text_field}"] if text_field else [])):
         if row.problem or "text" not in row.fields:
@@ -62,7 +81,9 @@ def _table_documents(source: str, text_field: str | None) -> Iterator[str]:
         if not isinstance(text, str):
             raise InputError(f"{row.where}: the text field holds an object. Name a field of text with --text-field.")
         if len(text) > MAX_LINE_CHARACTERS:
-            raise InputError(f"{row.where}: the text is over the limit of {MAX_LINE_CHARACTERS:,} characters. Split it.")
+            raise InputError(
+                f"{row.where}: the text is over the limit of {MAX_LINE_CHARACTERS:,} characters. Split it."
+            )
         yield text
 
 

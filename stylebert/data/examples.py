@@ -9,9 +9,9 @@ import numpy as np
 from stylebert.data.corpus import FLAGS, Corpus
 from stylebert.data.randomness import mix, uniform
 from stylebert.errors import InputError
+from stylebert.modeling.packing import IGNORED
 from stylebert.text.encoder import SENTENCE_START, TOKEN, WORD_START, TextEncoder
 
-IGNORED = -100
 _PAIR_SALT = 1 << 40
 _MAX_NEGATIVE_DRAWS = 50
 
@@ -110,7 +110,10 @@ class Examples:
         positions = corpus.start + (uniform(np.asarray(key), np.arange(_MAX_NEGATIVE_DRAWS)) * len(corpus)).astype(int)
         for position in positions.tolist():
             if (other := int(corpus.document_at(position))) != document:
-                first, end = max(corpus.bounds.item(other), corpus.start), min(corpus.bounds.item(other + 1), corpus.end)
+                first, end = (
+                    max(corpus.bounds.item(other), corpus.start),
+                    min(corpus.bounds.item(other + 1), corpus.end),
+                )
                 latest = max(first, min(position, end - length))
                 earliest = max(first, latest - 200)
                 sentences = (corpus.tokens[earliest : latest + 1, FLAGS] & SENTENCE_START).nonzero()[0]

@@ -82,7 +82,9 @@ class Masker:
         text = maskable.sum(axis=1)
         before = bounds_of(sizes)[:-1] - bounds_of(text)[rows]
         # The unit that straddles the budget is taken in proportion, so the rate is exact on average.
-        taken = (before == 0) | (before + sizes * uniform(keys[starts], _ROUNDING) < self.settings.mask_rate * text[rows])
+        taken = (before == 0) | (
+            before + sizes * uniform(keys[starts], _ROUNDING) < self.settings.mask_rate * text[rows]
+        )
         return np.sort(ranges(starts[taken], sizes[taken]))
 
     def _replace(self, ids: np.ndarray, word_start: np.ndarray, keys: np.ndarray, tallies: Counter[str]) -> np.ndarray:
@@ -108,7 +110,9 @@ class Masker:
             shown[:, places] = self.encoder.defaults[:, tokens]
             if action == "similar":
                 assert self.similar is not None
-                picked, is_similar = self.similar.pick(ids[:, places], sizes[words], uniform(keys[first[words]], _CHOICE))
+                picked, is_similar = self.similar.pick(
+                    ids[:, places], sizes[words], uniform(keys[first[words]], _CHOICE)
+                )
                 tallies["no_similar"] += int(sizes[words[~is_similar]].sum())
                 words, picked = words[picked >= 0], picked[picked >= 0]
                 replacement = self.similar.ids[:, ranges(self.similar.bounds[picked], sizes[words])]

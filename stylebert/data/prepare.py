@@ -17,7 +17,7 @@ import xxhash
 
 from stylebert.console import log, progress_bar
 from stylebert.data.corpus import BOUNDS_FILE, COUNTS_FILE, FORMAT_VERSION, MANIFEST, TOKENS_FILE, token_rows
-from stylebert.data.documents import expand, read_documents
+from stylebert.data.documents import expand, in_chunks, read_documents
 from stylebert.errors import InputError
 from stylebert.files import file_digest, flush_to_disk, read_stored_json, write_json
 from stylebert.folders import claim
@@ -26,7 +26,6 @@ from stylebert.text.encoder import TOKEN, TextEncoder
 from stylebert.text.lexicon import package_lexicon
 from stylebert.text.vocabulary import build_vocabulary, count_pieces
 
-CHUNK_CHARACTERS = 200_000
 MAX_COUNTED_PIECES = 500_000
 UNFINISHED = "preparing.txt"
 Result = TypeVar("Result")
@@ -101,17 +100,9 @@ def what_changed(manifest: dict[str, Any], settings: PrepareSettings) -> str | N
 
 
 def _chunks(documents: Iterable[str]) -> Iterator[list[str]]:
-    chunk: list[str] = []
-    size = 0
     with progress_bar(" characters") as bar:
-        for document in documents:
-            chunk.append(document)
-            size += len(document)
-            if size >= CHUNK_CHARACTERS:
-                bar.update(size)
-                yield chunk
-                chunk, size = [], 0
-        if chunk:
+        for chunk in in_chunks(documents, len):
+            bar.update(sum(map(len, chunk)))
             yield chunk
 
 
@@ -179,10 +170,16 @@ def _run_in_worker(chunk: list[str]) -> Any:
     return _worker_task(chunk)
 
 
-def _in_parallel(task: Callable[[list[str]], Result], chunks: Iterator[list[str]], workers: int | None) -> Iterator[Result]:
+def _in_parallel(
+    task: Callable[[list[str]], Result], chunks: Iterator[list[str]], workers: int | None
+) -> Iterator[Result]:
     """`map`, in order, with only a few chunks in flight. Workers are forked, so this is serial off Linux."""
     head = list(islice(chunks, 3))
-    if sys.platform != "linux" or len(head) < 3 or (workers := len(os.sched_getaffinity(0)) if workers is None else workers) < 2:
+    if (
+        sys.platform != "linux"
+        or len(head) < 3
+        or (workers := len(os.sched_getaffinity(0)) if workers is None else workers) < 2
+    ):
         yield from map(task, chain(head, chunks))
         return
     with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (task,)) as pool:

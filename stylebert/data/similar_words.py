@@ -18,6 +18,7 @@ from stylebert.errors import InputError
 from stylebert.files import format_suffix, read_lines, write_atomically
 from stylebert.text.encoder import GLYPH, TOKEN, WORD_START, TextEncoder
 
+SIMILAR_WORDS_FILE = "similar-words.npz"
 NEIGHBOURS = 5
 MAX_WORDS = 60_000
 MAX_WORD_TOKENS = 8
@@ -103,7 +104,9 @@ def learn_similar_words(corpus: Corpus) -> SimilarWords:
         keys.append(word_keys(block.T, np.diff(edges)))
         starts.append(first + edges[:-1])
         lengths.append(np.diff(edges))
-    _, seen_at, text, counts = np.unique(np.concatenate(keys), return_index=True, return_inverse=True, return_counts=True)
+    _, seen_at, text, counts = np.unique(
+        np.concatenate(keys), return_index=True, return_inverse=True, return_counts=True
+    )
     word_starts, word_lengths = np.concatenate(starts)[seen_at], np.concatenate(lengths)[seen_at]
     ranked = np.argsort(-counts * (word_lengths <= MAX_WORD_TOKENS), kind="stable")
     size = min(len(ranked), max(np.count_nonzero(counts >= MIN_COUNT), CONTEXT_WORDS), MAX_WORDS)

@@ -1,5 +1,6 @@
 """The one reader of users' tables: CSV, TSV, JSON, JSON lines, spreadsheets, Parquet and hub data sets."""
 
+import dataclasses
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -49,6 +50,16 @@ def is_table(source: str) -> bool:
 
 def read_table(source: str, schema: Schema) -> Iterator[Row]:
     """Every row, in order, with its fields under the schema's names."""
+    try:
+        rows = _rows(source, schema)
+        return chain(list(islice(rows, 1)), rows)
+    except InputError:
+        if schema.chosen or not schema.remembered:
+            raise
+        return _rows(source, dataclasses.replace(schema, chosen=schema.remembered))
+
+
+def _rows(source: str, schema: Schema) -> Iterator[Row]:
     path = Path(source)
     if is_hub_data_set(source):
         return named_rows(_hub_objects(source), schema)
@@ -106,9 +117,15 @@ def _object_row(where: str, value: Any) -> Row:
 def json_objects(path: Path) -> Iterator[Row]:
     """JSON lines, or one JSON document that holds a list of objects."""
     by_line = format_suffix(path) in (".jsonl", ".ndjson")
-    lines = (entry for entry in (read_lines(path) if by_line else read_lines(path, MAX_JSON_CHARACTERS)) if entry[1].strip())
+    lines = (
+        entry for entry in (read_lines(path) if by_line else read_lines(path, MAX_JSON_CHARACTERS)) if entry[1].strip()
+    )
     head = list(islice(lines, 2))
-    if not by_line and head and (len(head) == 1 or not head[0][1].strip().startswith("{") or not head[0][1].strip().endswith("}")):
+    if (
+        not by_line
+        and head
+        and (len(head) == 1 or not head[0][1].strip().startswith("{") or not head[0][1].strip().endswith("}"))
+    ):
         yield from _json_document(path)
         return
     for number, line in chain(head, lines):
@@ -129,7 +146,9 @@ def _json_document(path: Path) -> Iterator[Row]:
         where, why = getattr(error, "lineno", 1), getattr(error, "msg", "nested too deeply")
         raise InputError(f"{path}:{where}: not valid JSON ({why}). Correct it there.") from None
     if isinstance(content, dict):
-        lists = [value for key, value in content.items() if plain(key) in ("data", "rows", "records", "examples", "items")]
+        lists = [
+            value for key, value in content.items() if plain(key) in ("data", "rows", "records", "examples", "items")
+        ]
         content = lists[0] if lists and isinstance(lists[0], list) else [content]
     for number, value in enumerate(content if isinstance(content, list) else [content], 1):
         yield _object_row(f"{path}:item {number}", value)

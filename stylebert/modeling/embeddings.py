@@ -1,5 +1,7 @@
 """The fusion embedding."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -70,7 +72,9 @@ class FeatureChannel(nn.Module):
 
     def encode(self, symbols: Tensor) -> Tensor:
         """A unit vector for each row of symbols, so that the projection learns at the pace of an embedding."""
-        vectors = self.sub_encoder(symbols.long())
+        # Outside training the vectors are constants, and must not depend on whether they were folded yet.
+        with nullcontext() if self.training else torch.autocast(symbols.device.type, enabled=False):
+            vectors = self.sub_encoder(symbols.long())
         size = vectors.shape[-1]
         return F.layer_norm(vectors, (size,)) * (symbols.amax(dim=1, keepdim=True) > 0) * size**-0.5
 
@@ -80,7 +84,7 @@ class FeatureChannel(nn.Module):
             return self.encode(symbols)
         lengths = (symbols > 0).sum(dim=1).clamp_(min=1)
         usual, longest = int(lengths.kthvalue(1 + len(lengths) * 9 // 10).values), int(lengths.max())
-        vectors = self.encode(symbols[:, :usual if longest > usual + 2 else longest])
+        vectors = self.encode(symbols[:, : usual if longest > usual + 2 else longest])
         if longest > usual + 2:
             long_rows = (lengths > usual).nonzero().squeeze(1)
             vectors = vectors.index_copy(0, long_rows, self.encode(symbols[long_rows, :longest]))
@@ -90,8 +94,7 @@ class FeatureChannel(nn.Module):
         """The vectors of the whole table, kept for as long as the weights stay as they are."""
         weights = [(p.data_ptr(), 0 if p.is_inference() else p._version) for p in self.sub_encoder.parameters()]
         if self._folded is None or self._folded[0] != weights:
-            with torch.autocast(self.table.device.type, enabled=False):
-                self._folded = weights, torch.cat([self._encode_trimmed(part) for part in self.table.split(4096)])
+            self._folded = weights, torch.cat([self._encode_trimmed(part) for part in self.table.split(4096)])
         return self._folded[1]
 
     def forward(self, rows: Tensor) -> Tensor:
@@ -105,7 +108,7 @@ class FeatureChannel(nn.Module):
         distinct, inverse = rows.unique(return_inverse=True)
         # Repeats of row 0 round the count up, so that the matrix kernels are reused between steps.
         distinct = F.pad(distinct, (0, -len(distinct) % 64 if self.training else 0))
-        return self._encode_trimmed(self.table[distinct]).float().index_select(0, inverse)
+        return F.embedding(inverse, self._encode_trimmed(self.table[distinct]).float())
 
 
 class FusionEmbeddings(nn.Module):
@@ -128,7 +131,9 @@ class FusionEmbeddings(nn.Module):
         self.LayerNorm = nn.LayerNorm(size, eps=config.layer_norm_eps)
         self.dropout_rate = config.hidden_dropout_prob
         self.has_char = "char" in config.channels
-        self.channels = nn.ModuleDict({name: FeatureChannel(name, config) for name in config.channels if name != "char"})
+        self.channels = nn.ModuleDict(
+            {name: FeatureChannel(name, config) for name in config.channels if name != "char"}
+        )
         # Each token's pinyin and glyph rows when it stands alone; -1 until a vocabulary is known.
         self.register_buffer("default_features", torch.full((2, config.vocab_size), -1, dtype=torch.int32))
 

@@ -1,11 +1,13 @@
 """The few operations whose fastest form depends on the device."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
 
-from stylebert.modeling.packing import Layout
+from stylebert.modeling.packing import IGNORED, Layout
 
 
 def is_eager_cpu(tensor: Tensor) -> bool:
@@ -27,6 +29,28 @@ def dropout(values: Tensor, rate: float) -> Tensor:
     threshold = round(rate * 2**16) - 2**15
     kept = draws[: values.numel()].clamp_(max(threshold - 1, -(2**15)), threshold).sub_(threshold - 1)
     return values * kept.view(values.shape).to(values.dtype).mul_(1 / (1 - rate))
+
+
+class _SoftmaxLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, logits: Tensor, labels: Tensor) -> Tensor:
+        counted, columns = (labels != IGNORED)[:, None], labels.clamp(min=0)[:, None]
+        probabilities = logits.softmax(dim=1)
+        picked = probabilities.gather(1, columns)
+        context.save_for_backward(probabilities.scatter_(1, columns, picked - 1), counted)
+        return -(picked.float().clamp(min=1e-37).log() * counted).sum()
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        errors, counted = context.saved_tensors
+        return errors * (gradient * counted).to(errors.dtype), None
+
+
+def summed_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """On a CPU, two passes over the logits, where `F.cross_entropy` makes six, most of them in fp32."""
+    return (
+        _SoftmaxLoss.apply(logits, labels) if is_eager_cpu(logits) else F.cross_entropy(logits, labels, reduction="sum")
+    )
 
 
 def attention_biases(layout: Layout, dtype: torch.dtype) -> list[Tensor | None]:
@@ -58,7 +82,9 @@ def attend(
         return fused
     inputs = [query, key, value]
     if layout.token_of_slot is not None:
-        inputs = [tensor.flatten(1).index_select(0, layout.token_of_slot).view(-1, *query.shape[1:]) for tensor in inputs]
+        inputs = [
+            tensor.flatten(1).index_select(0, layout.token_of_slot).view(-1, *query.shape[1:]) for tensor in inputs
+        ]
     sizes = [block.rows * block.length for block in layout.blocks]
     pieces = zip(*(tensor.split(sizes) for tensor in inputs)) if len(sizes) > 1 else [inputs]
     # On a CPU, torch's fused attention is the slower one in bf16, and has no dropout.

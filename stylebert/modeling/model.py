@@ -139,7 +139,9 @@ class StyleBertModel(StyleBertPreTrainedModel):
             channel.start(table)
         if encoder is not None:
             if encoder.size > self.config.vocab_size:
-                raise InputError(f"The tokenizer has {encoder.size} tokens, but vocab_size is {self.config.vocab_size}.")
+                raise InputError(
+                    f"The tokenizer has {encoder.size} tokens, but vocab_size is {self.config.vocab_size}."
+                )
             self.embeddings.default_features.zero_()[:, : encoder.size] = torch.from_numpy(encoder.defaults[1:])
 
     def get_input_embeddings(self) -> nn.Embedding:

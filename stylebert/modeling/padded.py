@@ -89,9 +89,9 @@ class PaddedBatch:
         flat = padded.flatten(0, 1)
         return flat if self.kept is None else flat.index_select(0, self.kept)
 
-    def repad(self, flat: Tensor) -> Tensor:
+    def repad(self, flat: Tensor, fill: float = 0) -> Tensor:
         if self.kept is not None:
-            flat = flat.new_zeros(self.shape[0] * self.shape[1], *flat.shape[1:]).index_copy(0, self.kept, flat)
+            flat = flat.new_full((self.shape[0] * self.shape[1], *flat.shape[1:]), fill).index_copy(0, self.kept, flat)
         return flat.unflatten(0, self.shape)
 
     def traced(self) -> dict[str, tuple[Tensor, ...] | None]:

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from stylebert.modeling.kernels import compute_dtype
+
 SUB_ENCODERS: dict[str, type["SubEncoder"]] = {}
 
 
@@ -40,12 +42,14 @@ class TextCNN(SubEncoder):
         self.output_size = len(self.WIDTHS) * (size // 2)
 
     def forward(self, symbols: Tensor) -> Tensor:
-        widest = max(self.WIDTHS) * self.symbols.embedding_dim
-        weight = torch.cat([F.pad(f.get_parameter("weight"), (0, widest - f.in_features)) for f in self.filters])  # type: ignore[operator]
-        windows = F.pad(symbols, (0, max(self.WIDTHS) - 1)).unfold(1, max(self.WIDTHS), 1)  # [rows, length, width]
+        embedded = self.symbols(symbols.T)  # [length, rows, size]
+        embedded = F.pad(embedded.to(compute_dtype(embedded)), (0, 0, 0, 0, 0, max(self.WIDTHS) - 1))
+        length = symbols.shape[1]
+        windows = torch.cat([embedded[shift : shift + length] for shift in range(max(self.WIDTHS))], dim=-1)
+        weights = [filters.get_parameter("weight") for filters in self.filters]
+        weight = torch.cat([F.pad(part, (0, windows.shape[-1] - part.shape[1])) for part in weights])
         # A window of padding gives zero, which never beats a rectified value.
-        responses = F.linear(self.symbols(windows.transpose(0, 1)).flatten(2), weight)  # [length, rows, filters]
-        return responses.max(dim=0).values.relu()
+        return F.linear(windows, weight).amax(dim=0).relu()
 
 
 @register_sub_encoder("rnn")

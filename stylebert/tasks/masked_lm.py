@@ -12,11 +12,12 @@ from torch import Tensor, nn
 
 from stylebert.arrays import round_up
 from stylebert.data.corpus import Corpus
-from stylebert.data.examples import IGNORED, Examples
+from stylebert.data.examples import Examples
 from stylebert.data.masking import Masker
 from stylebert.data.randomness import derive
 from stylebert.modeling.config import StyleBertConfig
-from stylebert.modeling.packing import Packed, as_index, pack
+from stylebert.modeling.kernels import summed_cross_entropy
+from stylebert.modeling.packing import IGNORED, Packed, as_index, pack
 from stylebert.modeling.pretraining_heads import StyleBertForPreTraining
 from stylebert.settings import MaskingSettings
 from stylebert.tasks.models import training_flops
@@ -74,7 +75,7 @@ class MaskedObjective(nn.Module):
         return [(logits, inputs.labels), *pairs]
 
     def forward(self, inputs: MaskedInputs) -> list[Tensor]:
-        return [F.cross_entropy(logits, labels, reduction="sum") for logits, labels in self.logits(inputs)]
+        return [summed_cross_entropy(logits, labels) for logits, labels in self.logits(inputs)]
 
 
 class HeldOut:
@@ -96,7 +97,9 @@ class HeldOut:
         for start in range(rank * size, len(batches.examples), world_size * size):
             examples = np.arange(start, min(start + size, len(batches.examples)))
             with autocast(device, dtype):
-                logits, labels = self.objective.logits(send_to_device(batches(examples, derive(examples)).inputs, device))[-1]
+                logits, labels = self.objective.logits(
+                    send_to_device(batches(examples, derive(examples)).inputs, device)
+                )[-1]
                 losses = F.cross_entropy(logits, labels, reduction="none")
             values = torch.stack([labels != IGNORED, losses, logits.argmax(dim=1) == labels])
             sums.index_add_(1, labels.clamp(min=0), values.double())
@@ -109,13 +112,20 @@ class HeldOut:
 
     def scores(self, sums: np.ndarray, training_counts: np.ndarray | None = None) -> dict[str, Any]:
         count, loss, correct = sums[0].sum(axis=1).tolist()
-        scores = {"examples": len(self.batches.examples), "targets": int(count), "loss": loss / count, "accuracy": correct / count}
+        scores = {
+            "examples": len(self.batches.examples),
+            "targets": int(count),
+            "loss": loss / count,
+            "accuracy": correct / count,
+        }
         if len(sums) > 1 and sums[1, 0].any():
             scores["pair_accuracy"] = float(sums[1, 2].sum() / sums[1, 0].sum())
         if training_counts is not None:
             per_million = 1e6 * training_counts / training_counts.sum()
             for band, (low, high) in FREQUENCY_BANDS.items():
-                members = np.flatnonzero((self.encoder.defaults[GLYPH] > 0) & (low <= per_million) & (per_million < high))
+                members = np.flatnonzero(
+                    (self.encoder.defaults[GLYPH] > 0) & (low <= per_million) & (per_million < high)
+                )
                 if targets := sums[0, 0, members].sum():
                     scores[f"loss_{band}"] = float(sums[0, 1, members].sum() / targets)
         return scores

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,10 @@ from stylebert.files import model_file
 from stylebert.modeling.channels import CHANNELS
 from stylebert.modeling.config import StyleBertConfig
 from stylebert.settings import TrainSettings
+from stylebert.tasks.model_card import model_card
 from stylebert.text.encoder import TextEncoder
+from stylebert.text.tokenizer import StyleBertTokenizer
+from stylebert.training.run_folder import RunFolder
 
 
 @contextmanager
@@ -45,6 +49,24 @@ def load_model(model_class: Any, name: str, config: StyleBertConfig, encoder: Te
         raise InputError(f"{name}: the weights cannot be read ({str(error).splitlines()[0]})") from None
 
 
+def load_trained(model_class: Any, name: str, config: StyleBertConfig, encoder: TextEncoder) -> Any:
+    """For inference, where a head with random weights would give nonsense."""
+    if not config.table_shapes:
+        config.channels = ["char"]  # a plain BERT's new channels would only add zeros
+    model, report = load_model(model_class, name, config, encoder, output_loading_info=True)
+    if lacking := sorted(key for key in report["missing_keys"] if "embeddings." not in key and "pooler" not in key):
+        raise InputError(f"{name}: the model has no trained {lacking[0]}. Give a folder that StyleBERT trained.")
+    return model
+
+
+def save_run(run: RunFolder, model: Any, encoder: TextEncoder, data: dict, scores: dict, result: dict) -> None:
+    tokenizer = StyleBertTokenizer.from_encoder(encoder, model_max_length=model.config.max_position_embeddings)
+    if model.config.fonts:  # the images are in the weights, and a path can name a person
+        model.config.fonts = [PurePath(font).name for font in model.config.fonts]
+    with quiet_transformers():
+        run.finish(model, tokenizer, model_card(run.recipe["task"], model, run.settings, data, scores), result)
+
+
 def apply_settings(config: StyleBertConfig, settings: TrainSettings) -> None:
     """Sets the channels and the dropout, and checks the length."""
     trained = set(config.table_shapes or ())
@@ -59,7 +81,9 @@ def apply_settings(config: StyleBertConfig, settings: TrainSettings) -> None:
         chosen = {name: chosen for name, kind in current.items() if kind != "pixels"}
     for name, kind in chosen.items():
         if name not in current:
-            raise InputError(f"sub_encoder names {name!r}, which is not among the feature channels: {', '.join(current)}.")
+            raise InputError(
+                f"sub_encoder names {name!r}, which is not among the feature channels: {', '.join(current)}."
+            )
         if name in trained and kind != current[name]:
             raise InputError(f"The model's {name} channel was trained with {current[name]}. Leave --sub-encoder out.")
     config.sub_encoders = current | chosen

@@ -14,24 +14,21 @@ from stylebert.data.documents import expand
 from stylebert.data.examples import Examples
 from stylebert.data.masking import Masker
 from stylebert.data.prepare import prepare_corpus, what_changed
-from stylebert.data.similar_words import SimilarWords, learn_similar_words, read_similar_words
+from stylebert.data.similar_words import SIMILAR_WORDS_FILE, SimilarWords, learn_similar_words, read_similar_words
 from stylebert.errors import InputError
 from stylebert.files import file_digest, read_stored_json
 from stylebert.modeling.config import StyleBertConfig
 from stylebert.modeling.pretraining_heads import StyleBertForPreTraining
 from stylebert.settings import SIZES, PrepareSettings, PretrainSettings
 from stylebert.tasks.masked_lm import HeldOut, MaskedBatches, MaskedObjective
-from stylebert.tasks.model_card import model_card
-from stylebert.tasks.models import apply_settings, load_config, load_model, quiet_transformers
+from stylebert.tasks.models import apply_settings, load_config, load_model, save_run
 from stylebert.text.encoder import TextEncoder
-from stylebert.text.tokenizer import StyleBertTokenizer
 from stylebert.training.hardware import has_fused_attention
 from stylebert.training.loop import Job, Trainer
 from stylebert.training.run_folder import RunFolder
 from stylebert.training.runtime import Runtime
 
 HEAD_SIZE = 64
-SIMILAR_WORDS_FILE = "similar-words.npz"
 
 
 def pretrain(config: str | Path | None = None, **options: Any) -> dict[str, Any]:
@@ -52,7 +49,7 @@ def pretrain(config: str | Path | None = None, **options: Any) -> dict[str, Any]
         counts = token_counts(folder)
         model = build_model(settings, model_config, encoder, counts)
         similar_path = run.path / SIMILAR_WORDS_FILE
-        similar = SimilarWords.load(similar_path) if _needs_similar_words(settings) else None
+        similar = SimilarWords.load(similar_path) if settings.uses_similar_words else None
         job = pretraining_job(model, corpus, encoder, settings, runtime, similar)
         if dev:
             held_out = HeldOut(dev, encoder, model, settings.max_length, settings.pair_task)
@@ -78,10 +75,8 @@ def pretrain(config: str | Path | None = None, **options: Any) -> dict[str, Any]
             "evaluations": progress.evaluations,
         }
         log.info("Realised masking rates: " + ", ".join(f"{name} {rate:.1%}" for name, rate in result["rates"].items()))
-        tokenizer = StyleBertTokenizer.from_encoder(encoder, model_max_length=model.config.max_position_embeddings)
         data = {"corpus tokens": len(corpus), "tokens trained on": result["tokens"], "dev tokens": dev and len(dev)}
-        with quiet_transformers():
-            runtime.on_main(lambda: run.finish(model, tokenizer, model_card("pretrain", model, settings, data, scores), result))
+        runtime.on_main(lambda: save_run(run, model, encoder, data, scores, result))
         return result
 
 
@@ -111,18 +106,24 @@ def build_model(
     torch.manual_seed(settings.seed)
     if settings.init:
         if TextEncoder.load(settings.init).digest != encoder.digest:
-            raise InputError(f"The corpus was prepared for another vocabulary. Prepare it with --model {settings.init}.")
+            raise InputError(
+                f"The corpus was prepared for another vocabulary. Prepare it with --model {settings.init}."
+            )
         model = load_model(StyleBertForPreTraining, settings.init, config, encoder)
     else:
         config.vocab_size, config.pad_token_id = encoder.size, encoder.pad_id
         model = StyleBertForPreTraining(config, encoder)
+        if config.positions == "rotary":
+            model.bert.encoder.start_local()
+        if "char" in config.channels:  # random features would only blur it
+            for channel in model.bert.embeddings.feature_channels():
+                channel.projection.weight.data.zero_()
         # Starting from the unigram distribution spares the encoder the long plateau of learning it.
         model.cls.predictions.bias.data.copy_(torch.from_numpy(np.log((counts + 1) / (counts + 1).sum())))
     if settings.pair_task == "none":  # a warm start's pair head is kept for later, untouched
         model.bert.pooler.requires_grad_(False)
         model.cls.seq_relationship.requires_grad_(False)
-    if settings.activation_checkpointing:
-        model.gradient_checkpointing_enable()
+    model.bert.encoder.gradient_checkpointing = settings.activation_checkpointing
     return model
 
 
@@ -138,11 +139,9 @@ def pretraining_job(
     masker = Masker(settings, encoder, similar)
     fused = has_fused_attention(runtime.device, runtime.dtype) and not model.config.attention_probs_dropout_prob
     batches = MaskedBatches(examples, masker, model.config, fused)
-    return Job(MaskedObjective(model), len(examples), batches, eval_every=settings.eval_every, describe=masker.realised_rates)
-
-
-def _needs_similar_words(settings: PretrainSettings) -> bool:
-    return bool(settings.replace and settings.replace.get("similar"))
+    return Job(
+        MaskedObjective(model), len(examples), batches, eval_every=settings.eval_every, describe=masker.realised_rates
+    )
 
 
 def _open_corpora(folder: Path, dev_folder: Path | None) -> tuple[Corpus, Corpus | None]:
@@ -155,12 +154,14 @@ def _prepare_data(run: RunFolder, settings: PretrainSettings) -> tuple[Path, Pat
     dev_folder = _prepared(run, settings, "dev", str(folder)) if settings.dev else None
     if dev_folder and TextEncoder.load(dev_folder).digest != TextEncoder.load(folder).digest:
         raise InputError(f"{dev_folder}: prepared for another vocabulary. Prepare it with --model {folder}.")
-    if settings.similar_words and not _needs_similar_words(settings):
+    if settings.similar_words and not settings.uses_similar_words:
         raise InputError("--similar-words has no effect without --masking macbert or a `similar` share in --replace.")
     folders = {"the corpus": folder, "the dev text": dev_folder}
     digests = {name: path and read_stored_json(path / MANIFEST)["digest"] for name, path in folders.items()}
-    run.record_data(digests | {"the similar words": settings.similar_words and file_digest(Path(settings.similar_words))})
-    if _needs_similar_words(settings) and not run.has_progress():
+    run.record_data(
+        digests | {"the similar words": settings.similar_words and file_digest(Path(settings.similar_words))}
+    )
+    if settings.uses_similar_words and not run.has_progress():
         if settings.similar_words:
             similar = read_similar_words(Path(settings.similar_words), TextEncoder.load(folder))
         else:
@@ -174,7 +175,11 @@ def _prepared(run: RunFolder, settings: PretrainSettings, role: str, model: str 
     if len(sources) == 1 and is_prepared(sources[0]):
         if role == "corpus" and (settings.words or settings.readings):
             raise InputError(f"{sources[0]} is already prepared. Give --words and --readings to `prepare` instead.")
-        if role == "corpus" and settings.vocabulary and TextEncoder.load(settings.vocabulary).digest != TextEncoder.load(sources[0]).digest:
+        if (
+            role == "corpus"
+            and settings.vocabulary
+            and TextEncoder.load(settings.vocabulary).digest != TextEncoder.load(sources[0]).digest
+        ):
             raise InputError(f"{sources[0]}: prepared for another vocabulary. Prepare it with --model {model}.")
         return Path(sources[0])
     folder = run.path / role

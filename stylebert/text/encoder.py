@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,7 +39,7 @@ class Encoded:
 
     def texts(self) -> list[slice]:
         edges = self.bounds.tolist()
-        return [slice(start, end) for start, end in zip(edges, edges[1:])]
+        return [slice(start, end) for start, end in pairwise(edges)]
 
 
 class TextEncoder:
@@ -168,7 +168,9 @@ class TextEncoder:
     def _tokenize_run(self, run: str) -> tuple[int, ...]:
         """(id, first character, last character) of each piece, flattened."""
         encoding = self._wordpiece.encode(run)
-        return tuple(chain.from_iterable((i, start, end - 1) for i, (start, end) in zip(encoding.ids, encoding.offsets)))
+        return tuple(
+            chain.from_iterable((i, start, end - 1) for i, (start, end) in zip(encoding.ids, encoding.offsets))
+        )
 
     def _tokenize(self, points: np.ndarray, kinds: np.ndarray, literals: Mapping[str, int]) -> np.ndarray:
         """[3, tokens]: the id, first character and last character of each token."""

@@ -82,7 +82,9 @@ class Lexicon:
             if not fields:
                 continue
             phrase, *typed = fields
-            spelt = [s.replace("ü", "v") if s[-1].isdigit() else to_tone3(s, neutral_tone_with_five=True) for s in typed]
+            spelt = [
+                s.replace("ü", "v") if s[-1].isdigit() else to_tone3(s, neutral_tone_with_five=True) for s in typed
+            ]
             if len(spelt) != len(phrase) or not self.glyph_rows[code_points(phrase)].all():
                 raise InputError(f"{path}:{number}: write Han characters, then a syllable for each: 银行 yin2 hang2")
             if unknown := [syllable for syllable in spelt if syllable not in row_of]:
@@ -94,7 +96,9 @@ class Lexicon:
         return defaults, phrases
 
     def to_json(self) -> str:
-        return to_json({"format_version": FORMAT_VERSION} | {f.name: getattr(self, f.name) for f in dataclasses.fields(self)})
+        return to_json(
+            {"format_version": FORMAT_VERSION} | {f.name: getattr(self, f.name) for f in dataclasses.fields(self)}
+        )
 
     @classmethod
     def load(cls, path: str | Path) -> "Lexicon":

@@ -1,6 +1,6 @@
 """`StyleBertTokenizer`: transformers' BERT tokenizer, with `pinyin_ids` and `glyph_ids` beside `input_ids`."""
 
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +43,9 @@ class StyleBertTokenizer(BertTokenizer):
         set_text_rules(self._tokenizer)
         self.do_lower_case = self.init_kwargs["do_lower_case"] = self._tokenizer.normalizer.lowercase
         lexicon = lexicon or (Lexicon.load(lexicon_file) if lexicon_file else package_lexicon())
-        self._encoder = TextEncoder(self._tokenizer.get_vocab(with_added_tokens=False), lexicon.customized(words, readings))
+        self._encoder = TextEncoder(
+            self._tokenizer.get_vocab(with_added_tokens=False), lexicon.customized(words, readings)
+        )
 
     @classmethod
     def from_encoder(cls, encoder: TextEncoder, **kwargs: Any) -> "StyleBertTokenizer":
@@ -110,7 +112,7 @@ class StyleBertTokenizer(BertTokenizer):
                 characters.append([starts[t] + s if e - s == 1 else -1 for t, (s, e) in spans])
         edges = bounds_of([len(row) for row in characters]).tolist()
         gathered = features[:, np.fromiter(chain.from_iterable(characters), dtype=np.int64)].tolist()
-        return [[flat[start:end] for start, end in zip(edges, edges[1:])] for flat in gathered]
+        return [[flat[start:end] for start, end in pairwise(edges)] for flat in gathered]
 
     def _pad(self, encoded_inputs: Any, *args: Any, **kwargs: Any) -> dict:
         padded = super()._pad(encoded_inputs, *args, **kwargs)

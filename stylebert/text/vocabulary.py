@@ -25,7 +25,12 @@ MIN_WORD_COUNT = 50
 # Stand-ins for marks that a vocabulary lacks, as bert-base-chinese's does.
 _MARK_STAND_INS = dict(zip("“”‘’—–―…`", "\"\"''---⋯'"))
 # Radicals that PDF extraction leaves in place of characters, and that NFKC does not map.
-_RADICALS = dict(zip("⺠⻄⻅⻆⻉⻋⻑⻓⻔⻘⻙⻚⻛⻜⻝⻢⻣⻤⻥⻦⻧⻨⻩⻪⻬⻮⻰⻳", "民西见角贝车長长门青韦页风飞食马骨鬼鱼鸟卤麦黄黾齐齿龙龟"))
+_RADICALS = dict(
+    zip(
+        "⺠⻄⻅⻆⻉⻋⻑⻓⻔⻘⻙⻚⻛⻜⻝⻢⻣⻤⻥⻦⻧⻨⻩⻪⻬⻮⻰⻳",
+        "民西见角贝车長长门青韦页风飞食马骨鬼鱼鸟卤麦黄黾齐齿龙龟",
+    )
+)
 # Han that BERT's own rule does not set apart.
 _OTHER_HAN = Regex(r"[\x{3007}\x{2B820}-\x{2F7FF}\x{30000}-\x{3FFFF}]")
 _ALPHANUMERIC = re.compile(r"[0-9A-Za-z]{2,20}")
@@ -97,7 +102,9 @@ def build_vocabulary(counts: Counter[str]) -> dict[str, int]:
     pieces = set(words[:MAX_CORPUS_WORDS])
     for character in {*string.printable, *"，。、；：？！“”‘’（）《》—…", *common_characters(), *seen}:
         normalized = splitter.normalizer.normalize_str(chr(fold[ord(character)])).strip()
-        joins_words = len(splitter.pre_tokenizer.pre_tokenize_str(f"a{splitter.normalizer.normalize_str(character)}")) == 1
+        joins_words = (
+            len(splitter.pre_tokenizer.pre_tokenize_str(f"a{splitter.normalizer.normalize_str(character)}")) == 1
+        )
         pieces.update(normalized)
         pieces.update(f"##{part}" for part in normalized if joins_words)
     return {token: row for row, token in enumerate([*SPECIAL_TOKENS, *ENTITY_MARKERS, *sorted(pieces)])}

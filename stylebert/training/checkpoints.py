@@ -40,7 +40,12 @@ class Checkpoints:
                 save_file(dict(tensors), path)
                 flush_to_disk(path)
                 digests[path.name] = file_digest(path)
-            content = {"format_version": FORMAT_VERSION, "state": state, "state_digest": _digest(state), "files": digests}
+            content = {
+                "format_version": FORMAT_VERSION,
+                "state": state,
+                "state_digest": _digest(state),
+                "files": digests,
+            }
             write_json(partial / STATE_FILE, content)
             flush_to_disk(partial)
             partial.rename(self.folder / f"step-{step:08d}")
@@ -83,6 +88,8 @@ def _fault(path: Path) -> str | None:
             return None  # not ours to judge; the caller refuses it
         if stored["state_digest"] != _digest(stored["state"]):
             return f"{STATE_FILE} has changed"
-        return next((f"{name} has changed" for name, d in stored["files"].items() if file_digest(path / name) != d), None)
+        return next(
+            (f"{name} has changed" for name, d in stored["files"].items() if file_digest(path / name) != d), None
+        )
     except (OSError, InputError, KeyError, TypeError) as error:
         return f"a file is missing or unreadable ({type(error).__name__})"

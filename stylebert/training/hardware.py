@@ -12,7 +12,16 @@ from stylebert.settings import DeviceSettings
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # Dense 16-bit TFLOP/s, from NVIDIA's data sheets. The first match counts.
-PEAK_TFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H100": 989, "H200": 989, "H800": 989, "A100": 312, "A800": 312, "V100": 125}
+PEAK_TFLOPS = {
+    "H100 PCIe": 756,
+    "H100 NVL": 835,
+    "H100": 989,
+    "H200": 989,
+    "H800": 989,
+    "A100": 312,
+    "A800": 312,
+    "V100": 125,
+}
 
 
 def choose_device(settings: DeviceSettings) -> torch.device:

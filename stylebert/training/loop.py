@@ -161,7 +161,9 @@ class Trainer:
 
     def _finished(self) -> bool:
         evaluations, patience = self.progress.evaluations, self.job.patience
-        stale = bool(patience and evaluations and len(evaluations) - evaluations.index(self.best_evaluation()) > patience)
+        stale = bool(
+            patience and evaluations and len(evaluations) - evaluations.index(self.best_evaluation()) > patience
+        )
         return stale or self.done() >= 1
 
     def _report(self, monitor: Monitor, started: float) -> None:
@@ -177,7 +179,7 @@ class Trainer:
         elapsed, self._reported_at = seconds - self._reported_at, seconds
         values = {
             "loss": loss,
-            "learning_rate": self.optimizers.peaks[0][0]["lr"],
+            "learning_rate": self.settings.learning_rate * self.optimizers.factor,
             "tokens_per_second": tallies["tokens"] / elapsed,
             "tflops_per_device": tallies["flops"] / elapsed / self.runtime.world_size / 1e12,
         }
@@ -198,10 +200,16 @@ class Trainer:
         scores = self.job.evaluate()
         self.job.objective.train()
         monitor.evaluation(scores, self.progress.step)
-        place = {"step": self.progress.step, "tokens": self.progress.tallies["tokens"], "seconds": self.progress.seconds}
+        place = {
+            "step": self.progress.step,
+            "tokens": self.progress.tallies["tokens"],
+            "seconds": self.progress.seconds,
+        }
         self.progress.evaluations.append(place | scores)
         if self.job.keep_best and self.best_evaluation() is self.progress.evaluations[-1]:
-            self.best_weights = {name: p.detach().to("cpu", copy=True) for name, p in self.optimizers.parameters.items()}
+            self.best_weights = {
+                name: p.detach().to("cpu", copy=True) for name, p in self.optimizers.parameters.items()
+            }
 
     def _save(self) -> None:
         weights = {name: parameter.detach() for name, parameter in self.optimizers.parameters.items()}

@@ -26,6 +26,13 @@ def rate_factor(settings: TrainSettings, done: float, step_share: float) -> floa
     }[settings.schedule]
 
 
+def _adam_rate(name: str, settings: TrainSettings) -> float:
+    """A row of an embedding table sees few examples, so it can take far larger steps than a shared weight."""
+    if settings.embedding_learning_rate and name.endswith(("word_embeddings.weight", "symbols.weight")):
+        return settings.embedding_learning_rate
+    return (".channels." in name and settings.channel_learning_rate) or settings.learning_rate
+
+
 class Muon(torch.optim.Optimizer):
     """`torch.optim.Muon`, with matrices of one shape orthogonalised together and in a precision of our choice.
 
@@ -83,16 +90,22 @@ class Optimizers:
             if settings.optimizer == "muon" and parameter.ndim == 2 and ".layer." in name:
                 matrices.append(parameter)
             else:
-                rate = (".channels." in name and settings.channel_learning_rate) or settings.learning_rate
+                rate = _adam_rate(name, settings)
                 groups[rate, settings.weight_decay * (parameter.ndim > 1)].append(parameter)
-        adam_groups = [{"params": members, "lr": rate, "weight_decay": decay} for (rate, decay), members in groups.items()]
-        self.all: list[torch.optim.Optimizer] = [torch.optim.AdamW(adam_groups, betas=(0.9, settings.adam_beta2), fused=True)]
+        adam_groups = [
+            {"params": members, "lr": rate, "weight_decay": decay} for (rate, decay), members in groups.items()
+        ]
+        self.all: list[torch.optim.Optimizer] = [
+            torch.optim.AdamW(adam_groups, betas=(0.9, settings.adam_beta2), fused=True)
+        ]
         if matrices:
             self.all.append(Muon(matrices, settings.muon_learning_rate, settings.weight_decay, dtype))
         self.peaks = [(group, group["lr"]) for optimizer in self.all for group in optimizer.param_groups]
+        self.factor = 0.0
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
 
     def step(self, factor: float) -> None:
+        self.factor = factor
         for group, peak in self.peaks:
             group["lr"] = peak * factor
         for optimizer in self.all:

@@ -59,7 +59,9 @@ class RunFolder:
             if changed and section == "data":
                 self.refuse(f"the contents of {' and '.join(changed)} have changed")
             if changed:
-                self.refuse("; ".join(f"{name} was {old}, now {values[name]}" for name, old in list(changed.items())[:4]))
+                self.refuse(
+                    "; ".join(f"{name} was {old}, now {values[name]}" for name, old in list(changed.items())[:4])
+                )
         write_json(path, stored | {section: values})
 
     def refuse(self, difference: str) -> None:
@@ -84,7 +86,9 @@ class RunFolder:
                 shutil.copymode(self.path / RUN_FILE, path)  # safetensors makes its files private
                 path.replace(self.path / path.name)
         except (OSError, SafetensorError) as error:
-            raise InputError(f"{self.path}: the model could not be saved ({error}). Free some space and run again.") from None
+            raise InputError(
+                f"{self.path}: the model could not be saved ({error}). Free some space and run again."
+            ) from None
         finally:
             shutil.rmtree(partial, ignore_errors=True)
         write_json(self.path / RESULT_FILE, result)

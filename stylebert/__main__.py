@@ -1,0 +1,5 @@
+import sys
+
+from stylebert.cli import main
+
+sys.exit(main())

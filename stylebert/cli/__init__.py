@@ -1,0 +1,5 @@
+"""The `stylebert` command."""
+
+from stylebert.cli.main import main
+
+__all__ = ["main"]

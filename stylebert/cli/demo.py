@@ -1,0 +1,55 @@
+"""The whole path on the shipped samples."""
+
+from pathlib import Path
+from typing import Any
+
+from stylebert.console import log
+from stylebert.files import resource
+from stylebert.settings import DemoSettings
+from stylebert.tasks.finetune import finetune
+from stylebert.tasks.inference import Predictor
+from stylebert.tasks.pretrain import pretrain
+
+BERT = "google-bert/bert-base-chinese"
+MASKED = ["北京是中国的首[MASK]。", "今天天[MASK]很好。", "她从小就喜欢音[MASK]。"]
+# Task -> its sample, epochs from BERT, and inputs that the sample does not hold.
+TASKS: dict[str, tuple[str, int, list[Any]]] = {
+    "relation": (
+        "relations.csv",
+        5,
+        [("刘德华出生于香港", "刘德华", "香港"), ("钱学森毕业于交通大学", "钱学森", "交通大学")],
+    ),
+    "classify": ("reviews.csv", 4, ["酒店很干净，服务也很好。", "质量太差了，非常失望。"]),
+    "nsp": ("corpus.txt", 1, [("床前明月光", "疑是地上霜"), ("床前明月光", "这台电脑的电池不耐用")]),
+}
+
+
+def run_demo(settings: DemoSettings) -> None:
+    out, tiny = Path(settings.out), settings.size == "tiny"
+    pretrained = out / "pretrained"
+    start: dict[str, Any] = {"init": BERT, "steps": 10, "batch_size": 4, "learning_rate": 2e-5}
+    if tiny:
+        start = {"size": "tiny", "steps": 300, "batch_size": 8, "masking": "char"}
+        log.info("A tiny model can only memorise these samples. Leave out --size to start from bert-base-chinese.")
+    pretrain(corpus=resource("corpus.txt"), out=pretrained, max_length=64, **start)
+    print("Filled masks")
+    for prediction in Predictor(pretrained)(MASKED):
+        print(f"  {prediction['text']} -> {prediction['filled']}", flush=True)
+
+    for task, (sample, epochs, inputs) in TASKS.items():
+        recipe: dict[str, Any] = {"epochs": 12, "learning_rate": 1e-3} if tiny else {"epochs": epochs}
+        result = finetune(
+            task,
+            model=pretrained,
+            train=resource(sample),
+            out=out / task,
+            batch_size=8,
+            dev_share=0.2,
+            patience=12,
+            **recipe,
+        )
+        print(f"{task}: accuracy {result['accuracy']:.2f} on {result['examples']} held-out rows")
+        for given, prediction in zip(inputs, Predictor(out / task)(inputs)):
+            shown = given if isinstance(given, str) else " | ".join(given)
+            print(f"  {shown} -> {prediction['label']} ({prediction['probability']:.2f})", flush=True)
+    print(f"The models and reports are in {out}.")

@@ -1,0 +1,231 @@
+"""Relation extraction: given a sentence and two entities, name the relation."""
+
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from stylebert.console import log
+from stylebert.data.columns import TEXT_NAMES, plain
+from stylebert.data.tables import Row
+from stylebert.errors import InputError
+from stylebert.modeling.task_heads import HEAD, TAIL, StyleBertForRelationExtraction
+from stylebert.tasks.labels import LabelTask
+from stylebert.tasks.metrics import averages, per_label
+from stylebert.tasks.task import (
+    Prediction,
+    Record,
+    UnusableRow,
+    Window,
+    nearest_occurrence,
+    overlapping,
+    text_field,
+    whole_number,
+)
+from stylebert.text.vocabulary import ENTITY_MARKERS
+
+Span = tuple[int, int]
+# In order of how surely each means "no relation".
+NO_RELATION_NAMES = "norelation na 无关系 没有关系 无 none null unknown unknow unk 未知 无关 other others 其他 其它"
+_STAND_IN_MARKERS = ("<", ">", "{", "}")
+_TAG = re.compile(r"<(/?)e([12])>", re.IGNORECASE)
+
+
+def strip_tags(tagged: str) -> tuple[str, tuple[Span, Span]]:
+    """The text without its `<e1>` and `<e2>` tags, and the spans that they marked."""
+    places, removed = defaultdict(list), 0
+    for tag in _TAG.finditer(tagged):
+        places[tag[1] + tag[2]].append(tag.start() - removed)
+        removed += len(tag[0])
+    if any(len(places[name]) != 1 for name in ("1", "/1", "2", "/2")) or any(
+        places[n] >= places[f"/{n}"] for n in "12"
+    ):
+        raise UnusableRow("the text needs one <e1>…</e1> and one <e2>…</e2>")
+    return _TAG.sub("", tagged), ((places["1"][0], places["/1"][0]), (places["2"][0], places["/2"][0]))
+
+
+def occurrences(text: str, name: str) -> list[Span]:
+    """Exact matches or, if there are none, matches in another letter case."""
+    for flags in (re.NOFLAG, re.IGNORECASE):
+        if found := [match.span() for match in re.finditer(re.escape(name), text, flags)]:
+            return found
+    raise UnusableRow(f"the entity {name!r} is not in the sentence")
+
+
+def closest_pair(heads: list[Span], tails: list[Span]) -> tuple[Span, Span]:
+    """The nearest two that do not overlap, the earliest on a tie. They overlap only if every pair does."""
+
+    def badness(pair: tuple[Span, Span]) -> tuple[bool, int, int]:
+        gap = max(pair[0][0], pair[1][0]) - min(pair[0][1], pair[1][1])
+        return gap < 0, max(gap, 0), min(pair[0][0], pair[1][0])
+
+    starts, ends = [start for start, _ in tails], [end for _, end in tails]
+    near = (
+        (head, at) for head in heads for at in (bisect_left(ends, head[0] + 1) - 1, bisect_left(starts, head[1]), 0)
+    )
+    return min(((head, tails[at]) for head, at in near if 0 <= at < len(tails)), key=badness)
+
+
+class Relation(LabelTask):
+    name = "relation"
+    model_class = StyleBertForRelationExtraction
+    label_column = "relation"
+    columns = {
+        "text": f"{TEXT_NAMES} token tokens",
+        "head": "entity1 e1 ent1 h subject subj head_entity entity_a 实体1 实体一 头实体 主体 人物1",
+        "tail": "entity2 e2 ent2 t object obj tail_entity entity_b 实体2 实体二 尾实体 客体 人物2",
+        "relation": "label rel predicate spo_list 关系 关系类型 标签",
+        "head_offset": "head_start entity1_start e1_start subj_start subject_start",
+        "tail_offset": "tail_start entity2_start e2_start obj_start object_start",
+    }
+
+    def input_columns(self) -> list[str]:
+        return ["text", "head", "tail"]
+
+    def required_columns(self) -> list[str]:
+        return ["text"]  # tags in the text can stand for the other two
+
+    def group_arguments(self, arguments: Sequence[str]) -> list[Sequence[str]]:
+        if all(_TAG.search(argument) for argument in arguments):
+            return [[argument] for argument in arguments]
+        typed = [re.fullmatch(r"(.+)[,，]\s*(.+?)\s*[,，]\s*(.+?)\s*", argument) for argument in arguments]
+        if all(row and row[2] in row[1] and row[3] in row[1] for row in typed):
+            return [row.groups() for row in typed if row]
+        return super().group_arguments(arguments)
+
+    def expand(self, row: Row) -> Iterable[Row]:
+        """DuIE's `spo_list` holds several relations of one sentence."""
+        if not isinstance(triples := row.fields.get("relation"), list):
+            return [row]
+        if not triples or not all(isinstance(triple, dict) for triple in triples):
+            return [Row(row.where, {}, "spo_list holds no subject, predicate and object")]
+        rows = []
+        for triple in triples:
+            tail = triple["object"].get("@value") if isinstance(triple.get("object"), dict) else triple.get("object")
+            rows.append(
+                Row(
+                    row.where,
+                    row.fields | {"head": triple.get("subject"), "tail": tail, "relation": triple.get("predicate")},
+                )
+            )
+        return rows
+
+    def parse(self, row: Row, labelled: bool) -> Record:
+        label = text_field(row, "relation").strip() if labelled else None
+        tokens = row.fields.get("text") if isinstance(row.fields.get("text"), list) else None
+        text = text_field(row, "text") if tokens is None else "".join(map(str, tokens))
+        if _TAG.search(text):
+            text, spans = strip_tags(text)
+            return Record(row.where, (text,), label, spans)
+        notes: list[str] = []
+        heads, tails = (self._candidates(row, entity, text, tokens, notes) for entity in ("head", "tail"))
+        return Record(row.where, (text,), label, closest_pair(heads, tails), note="; ".join(notes) or None)
+
+    @staticmethod
+    def _candidates(row: Row, entity: str, text: str, tokens: list | None, notes: list[str]) -> list[Span]:
+        """Where an entity may be: at its offset if the row gives one, or else wherever its name is."""
+        value, offset = row.fields.get(entity), row.fields.get(f"{entity}_offset")
+        if isinstance(value, dict):  # OpenNRE
+            position = value.get("pos")
+            offset = position[0] if isinstance(position, list) and position else None
+            row = Row(row.where, {entity: value.get("name", value.get("word"))})
+        name = text_field(row, entity).strip()
+        if offset is None or not str(offset).strip():
+            return occurrences(text, name)
+        start = whole_number(offset, f"the {entity}'s offset")
+        if tokens is not None:
+            start, name = len("".join(map(str, tokens[:start]))), name.replace(" ", "")
+        if (found := nearest_occurrence(text, name, start)) is None:
+            raise UnusableRow(f"the entity {name!r} is not in the sentence")
+        if found != start:
+            notes.append(f"{name!r} is not at offset {start}; its nearest occurrence, at {found}, is used")
+        return [(found, found + len(name))]
+
+    def fit(self, records: list[Record]) -> None:
+        super().fit(records)
+        named = self.options["no_relation"]
+        if named and named not in self.labels:
+            raise InputError(f"--no-relation {named}: the training file has no such label.")
+        by_name = {plain(label): label for label in self.labels}
+        named = named or next((by_name[name] for name in NO_RELATION_NAMES.split() if name in by_name), None)
+        self.options["no_relation"] = named
+        log.info(
+            f"F1 leaves out {named!r}, the no-relation label."
+            if named
+            else "No label seems to mean `no relation` (--no-relation)."
+        )
+
+    def adapt(self, model: Any) -> None:
+        if self.options["entities"] == "segments" and model.config.type_vocab_size < 4:
+            # The new segments start near the first, so the model begins almost as it was.
+            first = model.bert.embeddings.token_type_embeddings.weight.detach()[:1]
+            rows = torch.cat([first, first + model.config.initializer_range * torch.randn(3, first.shape[1])])
+            model.bert.embeddings.token_type_embeddings = torch.nn.Embedding.from_pretrained(rows, freeze=False)
+            model.config.type_vocab_size = 4
+
+    def windows(self, records: Sequence[Record]) -> list[Window]:
+        vocabulary, marked = self.encoder.vocabulary, self.options["entities"] == "markers"
+        names = ENTITY_MARKERS if all(name in vocabulary for name in ENTITY_MARKERS) else _STAND_IN_MARKERS
+        markers = np.array([[vocabulary.get(name, self.encoder.unk_id) for name in names], [0] * 4, [0] * 4])
+        room = self.options["max_length"] - 2 - 4 * marked
+        encoded = self.encoder.encode([record.texts[0] for record in records])
+        windows = []
+        for index, (record, text) in enumerate(zip(records, encoded.texts())):
+            ids = encoded.ids[:, text]
+            edges = np.array([overlapping(encoded.offsets[:, text], *span) for span in record.spans])
+            if truncated := ids.shape[1] > room:
+                kept = _nearest_tokens(ids.shape[1], edges, room)
+                ids, edges = ids[:, kept], np.searchsorted(kept, edges)
+            entities = np.zeros(ids.shape[1], dtype=np.int8)
+            for bit, (first, end) in zip((HEAD, TAIL), edges):
+                entities[first:end] |= bit
+            if marked:
+                # At one place, closing comes before opening, and the inner entity's marker is the inner one.
+                order = np.lexsort((-edges[:, ::-1].ravel(), [1, 0, 1, 0], edges.ravel()))
+                ids = np.insert(ids, edges.ravel()[order], markers[:, order], axis=1)
+                entities = np.insert(entities, edges.ravel()[order], np.array([HEAD, HEAD, TAIL, TAIL])[order])
+            window = self.sequence(index, ids, truncated=truncated, entities=np.concatenate([[0], entities, [0]]))
+            if not marked and window.entities is not None:
+                window.token_types = window.entities
+            windows.append(window)
+        return windows
+
+    def inputs(self, record: Record) -> dict[str, Any]:
+        (text,), (head, tail) = record.texts, record.spans
+        return {
+            "text": text,
+            "head": text[slice(*head)],
+            "tail": text[slice(*tail)],
+            "head_span": head,
+            "tail_span": tail,
+        }
+
+    def predict(self, record: Record, windows: list[Window], logits: list[np.ndarray]) -> Prediction:
+        prediction = super().predict(record, windows, logits)
+        return self.inputs(record) | {"relation": prediction["label"]} | prediction
+
+    def score(self, records: Sequence[Record], predictions: Sequence[Prediction]) -> dict[str, Any]:
+        scores, negative = super().score(records, predictions), self.options["no_relation"]
+        means = averages(scores["labels"], without=negative)
+        scores |= {"f1": means["micro_f1"], **means, "weighted_f1_all_labels": scores["weighted_f1"]}
+        golds = defaultdict(set)
+        for record in records:
+            golds[record.texts, record.spans].add(record.label)
+        if any(len(labels) > 1 for labels in golds.values()):
+            guesses = [prediction["label"] for prediction in predictions]
+            lenient = [guess if guess in golds[r.texts, r.spans] else r.label for r, guess in zip(records, guesses)]
+            rows = range(len(records))
+            scores["f1_any_gold"] = averages(per_label(zip(lenient, rows), zip(guesses, rows)), negative)["micro_f1"]
+        return scores
+
+
+def _nearest_tokens(length: int, edges: np.ndarray, room: int) -> np.ndarray:
+    """The `room` tokens nearest to the entities. If those alone are too long, each keeps its beginning."""
+    places = np.arange(length)
+    outside = [np.maximum(first - places, places - end + 1) for first, end in edges]
+    ranks = [np.where(distance > 0, length + distance, places - first) for distance, (first, _) in zip(outside, edges)]
+    return np.sort(np.argsort(np.minimum(*ranks), kind="stable")[:room])
