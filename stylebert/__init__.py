@@ -3,10 +3,12 @@
 from importlib import import_module
 from typing import Any
 
+from wrapt import register_post_import_hook
+
 __version__ = "0.1.0"
 
 _MODULES = {
-    "StyleBertTokenizer": "text.tokenizer",
+    "StyleBertTokenizer": "modeling.tokenizer",
     "StyleBertConfig": "modeling.config",
     "StyleBertModel": "modeling.model",
     "StyleBertForMaskedLM": "modeling.pretraining_heads",
@@ -20,6 +22,8 @@ _MODULES = {
     "finetune": "tasks.finetune",
     "evaluate": "tasks.inference",
     "Predictor": "tasks.inference",
+    "export": "tasks.export",
+    "ablate": "studies.run",
     "prepare": "data.prepare",
     "pretrain": "tasks.pretrain",
 }
@@ -30,3 +34,7 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'stylebert' has no attribute {name!r}")
     return getattr(import_module(f"stylebert.{_MODULES[name]}"), name)
+
+
+# The Auto classes learn of StyleBERT as soon as transformers is imported, or now if it already is.
+register_post_import_hook(lambda _: import_module("stylebert.modeling.auto"), "transformers")

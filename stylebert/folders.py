@@ -14,12 +14,12 @@ def visible_entries(folder: Path) -> list[Path]:
 
 
 @contextmanager
-def claim(folder: Path, marker: str, holds: str) -> Iterator[None]:
+def claim(folder: Path, marker: str | None = None) -> Iterator[None]:
     """Locks a folder that is new, empty, or ours already, which the file `marker` shows."""
     if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder}: this is a file. Give a folder for --out.")
-    if folder.exists() and visible_entries(folder) and not (folder / marker).exists():
-        raise InputError(f"{folder}: the folder holds other files, not {holds}. Give a new or empty folder for --out.")
+        raise InputError(f"{folder}: this is a file. Give a folder to write to.")
+    if folder.exists() and visible_entries(folder) and not (marker and (folder / marker).exists()):
+        raise InputError(f"{folder}: the folder holds other files. Give a new or empty one to write to.")
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / ".lock")
     try:

@@ -42,16 +42,22 @@ def setting(default: Any, description: str) -> Any:
     return Field(default, description=description)
 
 
-def read_yaml(path: str | Path) -> dict[str, Any]:
+def read_yaml(path: str | Path, extended_by: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """A file of settings. `extends: other.yaml` starts from another file, named relative to this one."""
     try:
-        content = yaml.safe_load("".join(line for _, line in read_lines(Path(path))))
+        content = yaml.safe_load("".join(line for _, line in read_lines(Path(path)))) or {}
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{path}:{mark.line + 1}" if mark else path
         raise InputError(f"{where}: not valid YAML ({getattr(error, 'problem', error)}).") from None
-    if not isinstance(content or {}, dict):
+    if not isinstance(content, dict):
         raise InputError(f"{path}: write one setting on each line, like `steps: 1000`.")
-    return content or {}
+    content = {str(key).lower().replace("-", "_"): value for key, value in content.items()}
+    if "extends" not in content:
+        return content
+    if (own := Path(path).resolve()) in extended_by:
+        raise InputError(f"{path}: it extends itself. Remove one `extends`.")
+    return read_yaml(Path(path).parent / str(content.pop("extends")), (*extended_by, own)) | content
 
 
 class Settings(BaseModel):
@@ -60,7 +66,7 @@ class Settings(BaseModel):
     @classmethod
     def resolve(cls, config: str | Path | None = None, /, **overrides: Any) -> Self:
         """The defaults, then a YAML file, then `overrides`."""
-        from_file = {str(key).lower().replace("-", "_"): v for key, v in read_yaml(config).items()} if config else {}
+        from_file = read_yaml(config) if config else {}
         try:
             return cls.model_validate(from_file | overrides)
         except ValidationError as error:
@@ -303,6 +309,17 @@ class PredictorSettings(ModelSettings):
 
 class PredictSettings(PredictorSettings, ColumnSettings):
     data: Name | None = setting(None, "a file of inputs, in place of TEXT")
+
+
+class ExportSettings(Settings):
+    model: Name = setting(..., "a model folder")
+    out: Name = setting(..., "a new folder for the ONNX model and its tokenizer")
+    int8: bool = setting(False, "quantise the encoder's matrices")
+
+
+class AblateSettings(Settings):
+    out: Name = setting(..., "the study's folder; the same command again resumes it")
+    dry_run: bool = setting(False, "check the study and estimate its time")
 
 
 class InspectSettings(MaskingSettings, LexiconSettings):

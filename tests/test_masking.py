@@ -142,7 +142,7 @@ def replacements(encoder, similar, word):
 
 
 def test_similar_words_are_learnt_from_context(encoder):
-    cities, foods = "北京 上海 广州 南京 武汉 成都".split(), "苹果 面包 鸡蛋 米饭 饺子 蛋糕".split()
+    cities, foods = ["北京", "上海", "广州", "南京", "武汉", "成都"], ["苹果", "面包", "鸡蛋", "米饭", "饺子", "蛋糕"]
     texts = [f"明天坐车去{city}出差。" for city in cities] + [f"孩子喜欢吃{food}了！" for food in foods]
     similar = learn_similar_words(Corpus.from_texts(texts * 5, encoder))
     assert replacements(encoder, similar, "北京") == set(cities[1:])

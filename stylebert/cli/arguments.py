@@ -14,6 +14,8 @@ COMMANDS: dict[str, tuple[type[settings.Settings], str]] = {
     "finetune": (settings.FinetuneSettings, "train a model on a labelled file"),
     "evaluate": (settings.EvaluateSettings, "score a model on a file"),
     "predict": (settings.PredictSettings, "predict labels, fill masks or write vectors"),
+    "ablate": (settings.AblateSettings, "run variants over seeds and compare them"),
+    "export": (settings.ExportSettings, "write a model as ONNX"),
 }
 TASK_HELP = {
     "classify": "label a text or a pair of texts",
@@ -72,5 +74,7 @@ def build_parser() -> Parser:
             continue
         if name in ("inspect", "predict"):
             command.add_argument("texts", nargs="*", metavar="TEXT", default=[])
+        elif name == "ablate":
+            command.add_argument("study", metavar="STUDY.yaml")
         _add_settings(command, kind)
     return parser

@@ -9,6 +9,7 @@ from stylebert.files import MAX_LINE_CHARACTERS
 
 SEPARATORS = ("\t", ",", ";", "|", "，", "；")
 MAX_LINES_IN_FIELD = 1000
+MAX_CLOSED_VALUES = 10_000
 csv.field_size_limit(MAX_LINE_CHARACTERS)
 
 Line = tuple[int, str]
@@ -48,7 +49,7 @@ class RowSplitter:
         whole = [row for row in rows if len(row) == width and not any('"' in cell for cell in row)]
         values = [{cell.strip() for cell in column} for column in zip(*whole)]
         # A column of few values, such as the label, tells a row from a line of text that has a comma.
-        self.closed_columns = {index: seen for index, seen in enumerate(values) if len(seen) <= len(whole) / 4}
+        self.closed_columns = {index: seen for index, seen in enumerate(values) if len(seen) <= len(whole) / 2}
 
     def _looks_like_row(self, line: str) -> bool:
         cells = split_line(line, self.separator)
@@ -70,9 +71,13 @@ class RowSplitter:
             if '"' in line and (parsed := _parse(from_here(line), self.separator, self.spaced)):
                 quoted, length = parsed
                 rest = [text for _, text in islice(ahead, length - 1)]
-                swallows = len(cells) == self.width and any(map(self._looks_like_row, rest))
+                swallows = len(cells) == self.width and sum(map(self._looks_like_row, [line, *rest])) > 1
                 if not swallows and (len(quoted) == self.width or (not rest and len(cells) != self.width)):
                     cells = quoted
                     for _ in rest:
                         ahead.popleft()
+            if '"' not in line and len(cells) == self.width:  # a file sorted by label shows its labels late
+                for index, seen in self.closed_columns.items():
+                    if len(seen) < MAX_CLOSED_VALUES:
+                        seen.add(cells[index].strip())
             yield number, [cell.lstrip(" ") for cell in cells] if self.spaced else cells

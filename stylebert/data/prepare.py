@@ -41,7 +41,7 @@ def prepare(config: str | Path | None = None, **options: Any) -> dict[str, Any]:
 def prepare_corpus(settings: PrepareSettings) -> dict[str, Any]:
     """Returns the manifest, at once if the folder already holds this corpus."""
     out, files = Path(settings.out), expand(settings.corpus)
-    with claim(out, MANIFEST if (out / MANIFEST).exists() and (out / TOKENS_FILE).exists() else UNFINISHED, "a corpus"):
+    with claim(out, MANIFEST if (out / MANIFEST).exists() and (out / TOKENS_FILE).exists() else UNFINISHED):
         if (out / MANIFEST).exists():
             manifest = read_stored_json(out / MANIFEST, FORMAT_VERSION)
             if change := what_changed(manifest, settings):
@@ -155,15 +155,19 @@ def _start_worker(task: Callable) -> None:
     global _worker_task
     _worker_task = task
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    exit_with_parent()
 
 
-def _exit_with_parent() -> None:
+def exit_with_parent() -> None:
     """A worker that outlived a killed parent would hold the folder's lock for ever."""
     parent = multiprocessing.parent_process()
     assert parent is not None
-    parent.join()
-    os._exit(1)
+
+    def watch() -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _run_in_worker(chunk: list[str]) -> Any:

@@ -192,7 +192,7 @@ def _spreadsheet_rows(path: Path, schema: Schema) -> Iterator[Row]:
 
     try:
         book = CalamineWorkbook.from_path(path)
-        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False) for name in book.sheet_names}
     except CalamineError as error:
         raise InputError(f"{path}: not a readable spreadsheet ({error}). Save it again.") from None
     grids = {name: list(enumerate(as_text(rows), 1)) for name, rows in sheets.items() if rows}

@@ -19,6 +19,8 @@ from stylebert.text.lexicon import Lexicon
 # Below this many rows, encoding a few rows on demand is quicker than folding the whole table first.
 FOLD_AFTER_ROWS = 2000
 SYMBOL_STD = 0.3
+# The default features of [UNK], which can be any character, and of tokens that the model knows nothing about.
+NO_DEFAULT = -1
 
 
 def build_tables(config: StyleBertConfig, lexicon: Lexicon, names: list[str]) -> dict[str, np.ndarray]:
@@ -38,6 +40,7 @@ class FeatureChannel(nn.Module):
     """One channel's table, its sub-encoder and its block of the fusion matrix."""
 
     table: Tensor
+    fixed: Tensor | None
 
     def __init__(self, name: str, config: StyleBertConfig) -> None:
         super().__init__()
@@ -53,6 +56,7 @@ class FeatureChannel(nn.Module):
         self.register_buffer("table", torch.zeros(rows, length, dtype=torch.uint8 if alphabet <= 256 else torch.int16))
         self.sub_encoder = SUB_ENCODERS[kind](alphabet, length, config.feature_size)
         self.projection = nn.Linear(self.sub_encoder.output_size, config.hidden_size, bias=False)
+        self.register_buffer("fixed", None, persistent=False)
         self._folded: tuple[list, Tensor] | None = None
         self._rows_served = 0
 
@@ -90,6 +94,11 @@ class FeatureChannel(nn.Module):
             vectors = vectors.index_copy(0, long_rows, self.encode(symbols[long_rows, :longest]))
         return vectors
 
+    def fix(self) -> None:
+        """Replaces the sub-encoder by its results for good, as an exported graph needs."""
+        with torch.no_grad():
+            self.fixed = self._fold()
+
     def _fold(self) -> Tensor:
         """The vectors of the whole table, kept for as long as the weights stay as they are."""
         weights = [(p.data_ptr(), 0 if p.is_inference() else p._version) for p in self.sub_encoder.parameters()]
@@ -99,6 +108,8 @@ class FeatureChannel(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         rows = rows * (rows < len(self.table))
+        if self.fixed is not None:
+            return F.embedding(rows, self.fixed)
         if not (self.training or torch.is_grad_enabled() or torch.compiler.is_compiling()):
             self._rows_served += len(rows)
             if self._rows_served > FOLD_AFTER_ROWS:
@@ -134,8 +145,8 @@ class FusionEmbeddings(nn.Module):
         self.channels = nn.ModuleDict(
             {name: FeatureChannel(name, config) for name in config.channels if name != "char"}
         )
-        # Each token's pinyin and glyph rows when it stands alone; -1 until a vocabulary is known.
-        self.register_buffer("default_features", torch.full((2, config.vocab_size), -1, dtype=torch.int32))
+        # Each token's pinyin and glyph rows when it stands alone.
+        self.register_buffer("default_features", torch.full((2, config.vocab_size), NO_DEFAULT, dtype=torch.int32))
 
     def feature_channels(self) -> list[FeatureChannel]:
         return [channel for channel in self.channels.values() if isinstance(channel, FeatureChannel)]
@@ -150,7 +161,7 @@ class FusionEmbeddings(nn.Module):
     def vocabulary_ids(self) -> Tensor:
         """[3, vocabulary] ids of every token, with its default features."""
         tokens = torch.arange(self.default_features.shape[1], device=self.default_features.device)
-        return torch.cat([tokens[None], self.default_features.long()])
+        return torch.cat([tokens[None], self.default_features.long().clamp(min=0)])
 
     def forward(self, packed: Packed, features: Tensor | None = None) -> Tensor:
         hidden = self.word_embeddings(packed.ids[TOKEN]) if packed.token_vectors is None else packed.token_vectors

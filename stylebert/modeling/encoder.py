@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers.models.bert.modeling_bert import BertLayer
@@ -11,6 +12,7 @@ from stylebert.modeling.config import StyleBertConfig
 from stylebert.modeling.kernels import attend, attention_biases, compute_dtype, dropout
 from stylebert.modeling.packing import Layout, Packed
 
+ROW_MULTIPLE = 32  # bf16 matrix products are up to a third slower on odd sizes
 ROTARY_BASE = 1000.0
 # `start_local`: the share of the rotary frequencies that it uses, the score at its peak, and the peaks' distances.
 LOCAL_FREQUENCIES = 0.375
@@ -76,25 +78,30 @@ class PackedEncoder(nn.Module):
 
     def forward(self, hidden: Tensor, packed: Packed, rows: Tensor | None, depth: int | None, trace: Trace) -> Tensor:
         """The output of layer `depth` (the last by default), for `rows` (all by default)."""
-        dtype = compute_dtype(hidden)
-        rotation = None
+        tokens, positions, layout = hidden.shape[0], packed.positions, packed.layout
+        if layout.slot_of_token is not None and (spare := -tokens % ROW_MULTIPLE):
+            # No slot holds a spare row, so nothing attends to one.
+            hidden, positions = F.pad(hidden, (0, 0, 0, spare)), F.pad(positions, (0, spare))
+            layout = layout._replace(slot_of_token=F.pad(layout.slot_of_token, (0, spare)))
+        dtype, rotation = compute_dtype(hidden), None
         if self.config.positions == "rotary":
-            rotation = rotation_of(packed.positions, self.config.hidden_size // self.config.num_attention_heads, dtype)
-        context = Context(packed.layout, attention_biases(packed.layout, dtype), rotation)
+            rotation = rotation_of(positions, self.config.hidden_size // self.config.num_attention_heads, dtype)
+        context = Context(layout, attention_biases(layout, dtype), rotation)
         layers = list(self.layer)[:depth]
+        selects_early = rows is not None and bool(layers) and trace.hidden_states is None
         for index, layer in enumerate(layers):
             if trace.hidden_states is not None:
-                trace.hidden_states.append(hidden)
-            wanted = rows if index == len(layers) - 1 and trace.hidden_states is None else None
+                trace.hidden_states.append(hidden[:tokens])
+            wanted = rows if selects_early and index == len(layers) - 1 else None
             if self.gradient_checkpointing and self.training:
                 hidden = checkpoint(layer.forward, hidden, context, wanted, trace.attentions, use_reentrant=False)
             else:
                 hidden = layer(hidden, context, wanted, trace.attentions)
-        if trace.hidden_states is not None:
-            trace.hidden_states.append(hidden)
-        elif layers:
+        if selects_early:
             return hidden
-        return hidden if rows is None else hidden.index_select(0, rows)
+        if trace.hidden_states is not None:
+            trace.hidden_states.append(hidden[:tokens])
+        return hidden[:tokens] if rows is None else hidden.index_select(0, rows)
 
     @torch.no_grad()
     def start_local(self) -> None:

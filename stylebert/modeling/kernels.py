@@ -17,7 +17,8 @@ def is_eager_cpu(tensor: Tensor) -> bool:
 
 def compute_dtype(tensor: Tensor) -> torch.dtype:
     device = tensor.device.type
-    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else tensor.dtype
+    mixed = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if mixed else tensor.dtype
 
 
 def dropout(values: Tensor, rate: float) -> Tensor:

@@ -13,10 +13,11 @@ from transformers.utils import ModelOutput
 
 from stylebert.errors import InputError
 from stylebert.modeling.config import StyleBertConfig
-from stylebert.modeling.embeddings import FeatureChannel, FusionEmbeddings, build_tables
+from stylebert.modeling.embeddings import NO_DEFAULT, FeatureChannel, FusionEmbeddings, build_tables
 from stylebert.modeling.encoder import PackedEncoder, Trace
 from stylebert.modeling.packing import Packed
 from stylebert.modeling.padded import PaddedBatch
+from stylebert.modeling.tokenizer import StyleBertTokenizer
 from stylebert.text.encoder import TextEncoder
 from stylebert.text.lexicon import package_lexicon
 
@@ -54,8 +55,6 @@ class StyleBertPreTrainedModel(PreTrainedModel):
         new = [c for c in config.channels if c != "char" and c not in stored.get("channels", ())]
         encoder = None
         if new or "channels" not in stored:
-            from stylebert.text.tokenizer import StyleBertTokenizer
-
             encoder = _text_encoder(kwargs.pop("tokenizer", None) or StyleBertTokenizer.from_pretrained(name, **hub))
             tables = build_tables(config, encoder.lexicon, new)
         kwargs.pop("tokenizer", None)
@@ -76,7 +75,7 @@ class StyleBertPreTrainedModel(PreTrainedModel):
         resized = super().resize_token_embeddings(*args, **kwargs)
         embeddings = self.base_model.embeddings
         growth = resized.num_embeddings - embeddings.default_features.shape[1]
-        embeddings.default_features = F.pad(embeddings.default_features, (0, growth))
+        embeddings.default_features = F.pad(embeddings.default_features, (0, growth), value=NO_DEFAULT)
         return resized
 
     def _set_gradient_checkpointing(self, enable: bool = True, *args: Any, **kwargs: Any) -> None:
@@ -143,6 +142,7 @@ class StyleBertModel(StyleBertPreTrainedModel):
                     f"The tokenizer has {encoder.size} tokens, but vocab_size is {self.config.vocab_size}."
                 )
             self.embeddings.default_features.zero_()[:, : encoder.size] = torch.from_numpy(encoder.defaults[1:])
+            self.embeddings.default_features[:, encoder.unk_id] = NO_DEFAULT
 
     def get_input_embeddings(self) -> nn.Embedding:
         return self.embeddings.word_embeddings

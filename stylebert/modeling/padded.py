@@ -8,9 +8,26 @@ from accelerate.utils import send_to_device
 from torch import Tensor
 
 from stylebert.errors import InputError
-from stylebert.modeling.embeddings import FusionEmbeddings
+from stylebert.modeling.embeddings import NO_DEFAULT, FusionEmbeddings
 from stylebert.modeling.encoder import Trace
 from stylebert.modeling.packing import Block, Layout, Packed, layout_by_length
+
+
+def _features_of(
+    embeddings: FusionEmbeddings, input_ids: Tensor, pinyin_ids: Tensor | None, glyph_ids: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Defaults stand in for features that are missing, or that belong to another character.
+
+    transformers' masking collator replaces `input_ids` alone, so the original's features would give it away.
+    """
+    pinyin, glyph = embeddings.default_features[:, input_ids].long()
+    is_missing = pinyin_ids is None or glyph_ids is None
+    if is_missing and len(embeddings.channels) and (embeddings.default_features == NO_DEFAULT).all():
+        raise InputError("Pass pinyin_ids and glyph_ids, or build the model with `tokenizer=`.")
+    pinyin_ids = pinyin.clamp(min=0) if pinyin_ids is None else pinyin_ids
+    glyph_ids = glyph.clamp(min=0) if glyph_ids is None else glyph_ids
+    fits = (glyph == glyph_ids) | (glyph == NO_DEFAULT)
+    return pinyin_ids.where(fits, pinyin), glyph_ids.where(fits, glyph)
 
 
 class PaddedBatch:
@@ -34,19 +51,17 @@ class PaddedBatch:
         output_hidden_states: bool | None = None,
         output_attentions: bool | None = None,
     ) -> None:
-        if input_ids is None:
-            if inputs_embeds is None or (len(embeddings.channels) and (pinyin_ids is None or glyph_ids is None)):
-                raise InputError("Pass input_ids, or inputs_embeds together with pinyin_ids and glyph_ids.")
+        if input_ids is not None:
+            pinyin_ids, glyph_ids = _features_of(embeddings, input_ids, pinyin_ids, glyph_ids)
+        elif inputs_embeds is None or (len(embeddings.channels) and (pinyin_ids is None or glyph_ids is None)):
+            raise InputError("Pass input_ids, or inputs_embeds together with pinyin_ids and glyph_ids.")
+        else:
             input_ids = torch.zeros(inputs_embeds.shape[:2], dtype=torch.long, device=inputs_embeds.device)
+        if pinyin_ids is None or glyph_ids is None:
+            pinyin_ids = glyph_ids = torch.zeros_like(input_ids)
         self.shape = batch, length = input_ids.shape
         if config.positions == "absolute" and position_ids is None and length > config.max_position_embeddings:
             raise InputError(f"{length} tokens, but the model reads {config.max_position_embeddings}. Truncate them.")
-        if pinyin_ids is None or glyph_ids is None:
-            if len(embeddings.channels) and not torch.compiler.is_compiling() and embeddings.default_features[0, 0] < 0:
-                raise InputError("Pass pinyin_ids and glyph_ids, or build the model with `tokenizer=`.")
-            defaults = embeddings.default_features[:, input_ids].long()
-            pinyin_ids = defaults[0] if pinyin_ids is None else pinyin_ids
-            glyph_ids = defaults[1] if glyph_ids is None else glyph_ids
         if attention_mask is not None and attention_mask.shape != input_ids.shape:
             raise InputError("attention_mask must have the shape of input_ids.")
         self.trace = Trace(

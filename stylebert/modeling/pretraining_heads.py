@@ -9,10 +9,12 @@ from transformers.modeling_outputs import MaskedLMOutput
 from transformers.models.bert.modeling_bert import BertForPreTrainingOutput, BertOnlyMLMHead, BertPreTrainingHeads
 
 from stylebert.modeling.config import StyleBertConfig
+from stylebert.modeling.embeddings import NO_DEFAULT
 from stylebert.modeling.encoder import Trace
 from stylebert.modeling.model import UNTRACED, StyleBertModel, StyleBertPreTrainedModel
-from stylebert.modeling.packing import Packed
+from stylebert.modeling.packing import IGNORED, Packed
 from stylebert.modeling.padded import PaddedBatch
+from stylebert.text.encoder import TOKEN
 
 
 class _MaskedLanguageModel(StyleBertPreTrainedModel):
@@ -27,6 +29,17 @@ class _MaskedLanguageModel(StyleBertPreTrainedModel):
     def set_output_embeddings(self, decoder: nn.Linear) -> None:
         self.cls.predictions.decoder = decoder
         self.cls.predictions.bias = decoder.bias
+
+    def predict_padded(self, batch: PaddedBatch, labels: Tensor | None) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """Padded logits, the first tokens' states, and the loss if there are labels."""
+        packed = batch.packed
+        if labels is not None:
+            labels = batch.unpad(labels)
+            # Where no default can say whether the features are the shown token's, a replaced token has none.
+            unknown = self.bert.embeddings.default_features[0, packed.ids[TOKEN]] == NO_DEFAULT
+            packed.ids[TOKEN + 1 :].masked_fill_(unknown & (labels != IGNORED) & (labels != packed.ids[TOKEN]), 0)
+        logits, first_tokens = self.predict_tokens(packed, None, packed.starts, batch.trace)
+        return batch.repad(logits), first_tokens, [] if labels is None else [F.cross_entropy(logits, labels)]
 
     def predict_tokens(
         self, packed: Packed, rows: Tensor | None, other_rows: Tensor | None = None, trace: Trace = UNTRACED
@@ -58,9 +71,8 @@ class StyleBertForMaskedLM(_MaskedLanguageModel):
         self.post_init()
 
     def outputs(self, batch: PaddedBatch, labels: Tensor | None) -> MaskedLMOutput:
-        logits, _ = self.predict_tokens(batch.packed, None, trace=batch.trace)
-        loss = None if labels is None else F.cross_entropy(logits, batch.unpad(labels))
-        return MaskedLMOutput(loss, batch.repad(logits), **batch.traced())
+        logits, _, losses = self.predict_padded(batch, labels)
+        return MaskedLMOutput(losses[0] if losses else None, logits, **batch.traced())
 
 
 class StyleBertForPreTraining(_MaskedLanguageModel):
@@ -88,11 +100,10 @@ class StyleBertForPreTraining(_MaskedLanguageModel):
         **options: Any,
     ) -> Any:
         batch = self.padded_batch(input_ids, attention_mask, token_type_ids, pinyin_ids, glyph_ids, **options)
-        logits, first_tokens = self.predict_tokens(batch.packed, None, batch.packed.starts, batch.trace)
+        logits, first_tokens, losses = self.predict_padded(batch, labels)
         pair_logits = self.predict_pairs(first_tokens)
-        losses = [] if labels is None else [F.cross_entropy(logits, batch.unpad(labels))]
         if next_sentence_label is not None:
             losses.append(F.cross_entropy(pair_logits, next_sentence_label.flatten()))
         loss = torch.stack(losses).sum() if losses else None
-        output = BertForPreTrainingOutput(loss, batch.repad(logits), pair_logits, **batch.traced())
+        output = BertForPreTrainingOutput(loss, logits, pair_logits, **batch.traced())
         return self.returned(output, return_dict)

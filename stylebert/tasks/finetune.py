@@ -75,9 +75,10 @@ def finetune(task: str, config: str | Path | None = None, **options: Any) -> dic
         result = {
             "examples": len(dev),
             **scores,
+            "metric": reader.metric,
             "best_epoch": -(-best["step"] // trainer.steps.per_epoch),
             **summary,
-            "tokens_per_second": round(progress.tallies["tokens"] / progress.seconds),
+            **trainer.effort(),
             "evaluations": progress.evaluations,
         }
         predictions = session.predictions.get(best[reader.metric]) or session.predict_dev()

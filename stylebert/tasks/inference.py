@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from stylebert.console import log
@@ -19,6 +20,7 @@ from stylebert.settings import EvaluateSettings, PredictorSettings
 from stylebert.tasks.labelled import Labelled
 from stylebert.tasks.masked_lm import HeldOut
 from stylebert.tasks.models import load_config, load_trained
+from stylebert.tasks.onnx_model import ONNX_FILE, OnnxModel
 from stylebert.tasks.pretrained import FillMask, Vectors
 from stylebert.tasks.registry import TASKS
 from stylebert.tasks.report import FLAGGED_FILE, headline, write_lines, write_report
@@ -42,12 +44,20 @@ class Predictor:
         else:
             limits = {"max_length": config.max_position_embeddings, "top_k": settings.top_k}
             self.task = (Vectors if settings.vectors else FillMask)(limits, encoder)
+        reuse_freed_memory()
+        self.model: Any
+        if Path(settings.model, ONNX_FILE).exists():
+            if settings.vectors:
+                raise InputError(
+                    f"{settings.model}: an exported model gives no vectors. Give the trained model's folder."
+                )
+            self.model, self.device = OnnxModel(Path(settings.model)), torch.device("cpu")
+            return
         self.model = load_trained(self.task.model_class, settings.model, config, encoder).to(self.device)
         # What autocast would do to these weights on every call, done once.
         for layer in self.model.base_model.encoder.modules():
             if isinstance(layer, nn.Linear):
                 layer.to(self.dtype)
-        reuse_freed_memory()
 
     def __call__(self, inputs: Any) -> Any:
         """A prediction for one input (a string, tuple or dict), or a list of them for a list."""
@@ -88,7 +98,7 @@ def evaluate(config: str | Path | None = None, **options: Any) -> dict[str, Any]
     task.conform(records)
     data.warn(settings.report and f"{settings.report}/{FLAGGED_FILE}")
     if settings.report:
-        with claim(Path(settings.report), FLAGGED_FILE, "a report"):
+        with claim(Path(settings.report), FLAGGED_FILE):
             write_lines(Path(settings.report, FLAGGED_FILE), data.flagged())
     predictions = predictor.predict(records)
     if settings.report:

@@ -50,7 +50,7 @@ class MaskedBatches:
         packed = pack(masked.ids, rows.token_types.ravel(), rows.lengths, self.examples.length, self.fused_attention)
         # Ignored targets round the count up to one of a few sizes, so that compiled kernels are reused.
         count = len(masked.targets)
-        spare = (0, round_up(count, max(8, rows.maskable.size // 64)) - count)
+        spare = (0, round_up(count, max(32, rows.maskable.size // 64)) - count)
         counts, pair_labels = [count], None
         if self.examples.pair_task != "none":
             counts.append(int((rows.pair_labels != IGNORED).sum()))

@@ -14,10 +14,10 @@ from stylebert.errors import InputError
 from stylebert.files import model_file
 from stylebert.modeling.channels import CHANNELS
 from stylebert.modeling.config import StyleBertConfig
+from stylebert.modeling.tokenizer import StyleBertTokenizer
 from stylebert.settings import TrainSettings
 from stylebert.tasks.model_card import model_card
 from stylebert.text.encoder import TextEncoder
-from stylebert.text.tokenizer import StyleBertTokenizer
 from stylebert.training.run_folder import RunFolder
 
 

@@ -62,13 +62,12 @@ def pretrain(config: str | Path | None = None, **options: Any) -> dict[str, Any]
         log.info(f"{model.num_parameters():,} parameters; {len(corpus):,} tokens in {job.examples:,} examples.")
         if settings.compile is None:
             settings.compile = runtime.device.type == "cuda"
-        progress = Trainer(job, settings, runtime).train()
+        trainer = Trainer(job, settings, runtime)
+        progress = trainer.train()
 
         scores = progress.evaluations[-1] if progress.evaluations else {}
         result = {
-            "steps": progress.step,
-            "tokens": progress.tallies["tokens"],
-            "tokens_per_second": round(progress.tallies["tokens"] / progress.seconds),
+            **trainer.effort(),
             "parameters": model.num_parameters(),
             **{name: value for name, value in scores.items() if name.startswith(("loss", "accuracy", "pair"))},
             "rates": job.describe(Counter(progress.tallies)),

@@ -51,7 +51,7 @@ def strip_tags(tagged: str) -> tuple[str, tuple[Span, Span]]:
 def occurrences(text: str, name: str) -> list[Span]:
     """Exact matches or, if there are none, matches in another letter case."""
     for flags in (re.NOFLAG, re.IGNORECASE):
-        if found := [match.span() for match in re.finditer(re.escape(name), text, flags)]:
+        if found := [match.span(1) for match in re.finditer(f"(?=({re.escape(name)}))", text, flags)]:
             return found
     raise UnusableRow(f"the entity {name!r} is not in the sentence")
 

@@ -2,9 +2,10 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -37,27 +38,30 @@ def write_report(folder: Path, task: Task, records: Sequence[Record], prediction
         _plot_confusion(folder / "confusion.svg", list(scores["labels"]), scores["confusion"])
 
 
-def _plot_confusion(path: Path, labels: list[str], pairs: Counter[tuple[str, str]]) -> None:
-    """SVG with its text left as text, so that the viewer's fonts draw the Chinese."""
+@contextmanager
+def svg_figure(target: Path | BinaryIO, inches: tuple[float, float]) -> Iterator[Any]:
+    """Axes to draw on. Text stays text, so `$` is no formula and the viewer's fonts draw the Chinese."""
     import matplotlib
     from matplotlib.figure import Figure
 
+    with matplotlib.rc_context({"svg.fonttype": "none", "text.parse_math": False}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        figure = Figure(figsize=inches)
+        yield figure.subplots()
+        figure.savefig(target, format="svg", bbox_inches="tight")
+
+
+def _plot_confusion(path: Path, labels: list[str], pairs: Counter[tuple[str, str]]) -> None:
     counts = np.array([[pairs[gold, predicted] for predicted in labels] for gold in labels])
     shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
     names = ["".join(filter(str.isprintable, label))[:24] for label in labels]
-    with matplotlib.rc_context({"svg.fonttype": "none", "text.parse_math": False}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
-        figure = Figure(figsize=(2 + 0.4 * len(labels),) * 2)
-        axes = figure.subplots()
+    side, centres = 2 + 0.4 * len(labels), np.arange(len(labels)) + 0.5
+    with svg_figure(path, (side, side)) as axes:
         axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1)
         axes.invert_yaxis()
-        centres = np.arange(len(labels)) + 0.5
         axes.set_xticks(centres, names, rotation=45, ha="right", rotation_mode="anchor")
         axes.set_yticks(centres, names)
         axes.set(xlabel="predicted", ylabel="gold")
         for row, column in zip(*counts.nonzero()):
             colour = "white" if shares[row, column] > 0.5 else "black"
-            axes.text(
-                centres[column], centres[row], str(counts[row, column]), ha="center", va="center", c=colour, size=8
-            )
-        figure.savefig(path, bbox_inches="tight")
+            axes.text(centres[column], centres[row], counts[row, column], ha="center", va="center", c=colour, size=8)

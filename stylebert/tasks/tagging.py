@@ -6,6 +6,7 @@ from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any
 
+from stylebert.console import log
 from stylebert.data.tables import Row
 from stylebert.files import read_lines
 from stylebert.tasks.task import UnusableRow, whole_number
@@ -102,6 +103,9 @@ def conll_rows(path: Path) -> Iterator[Row]:
     numbered = all(re.fullmatch(r".+\d", token) for token in head)
     for filled, group in groupby(read_lines(path), key=lambda entry: bool(entry[1].strip())):
         lines = [entry for entry in group if not entry[1].startswith("-DOCSTART-")]
+        if filled and lines and lines[0][0] == 1 and not _token_and_tag(lines[0][1]):
+            log.info(f"{path}:1: not a token and a tag, so it is taken for a header.")
+            del lines[0]
         if not filled or not lines:
             continue
         pairs = [_token_and_tag(line) for _, line in lines]

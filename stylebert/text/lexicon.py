@@ -160,24 +160,30 @@ def package_lexicon() -> Lexicon:
         # 乾 and the like are simplified characters in their own right.
         if old != new and (old in "後於麽" or not is_encodable(old, "gb2312"))
     }
-    lexicon = Lexicon(
+    defaults = {character: spelt[0] for character, spelt in options.items()}
+    to_simplified = str.maketrans(simplified)
+    phrases = {phrase.translate(to_simplified): spelt for phrase, spelt in spelt_phrases.items()}
+    _correct(defaults, phrases)
+    defaults |= {old: defaults[new] for old, new in simplified.items() if defaults.get(new) in options.get(old, ())}
+    to_traditional = str.maketrans("着干", "著乾")  # the two common forms that `simplified` has to leave alone
+    variants = {phrase.translate(to_traditional): spelt for phrase, spelt in phrases.items() if "gan4" not in spelt}
+    return Lexicon(
         readings=readings,
         characters=characters,
-        default_readings=[row_of[options.get(character, [""])[0]] for character in characters],
+        default_readings=[row_of[defaults.get(character, "")] for character in characters],
         wubi=[wubi.get(character, "") for character in characters],
         chaizi=[chaizi.get(character, "") for character in characters],
         simplified=simplified,
-        phrases={},
+        phrases={phrase: [row_of[s] for s in spelt] for phrase, spelt in (variants | phrases).items()},
     )
-    defaults, corrections = lexicon._read_readings(resource("readings.txt"))
-    for traditional, simple in simplified.items():
-        simple_default = defaults[lexicon.glyph_rows[ord(simple)]]
-        if readings[simple_default] in options.get(traditional, ()):
-            defaults[lexicon.glyph_rows[ord(traditional)]] = simple_default
 
-    to_simplified = str.maketrans(simplified)
-    phrases = {p.translate(to_simplified): [row_of[s] for s in spelt] for p, spelt in spelt_phrases.items()}
-    phrases |= corrections
-    to_traditional = str.maketrans("着干", "著乾")  # the two common forms that `simplified` has to leave alone
-    variants = {p.translate(to_traditional): rows for p, rows in phrases.items() if row_of["gan4"] not in rows}
-    return dataclasses.replace(lexicon, default_readings=defaults, phrases=variants | phrases)
+
+def _correct(defaults: dict[str, str], phrases: dict[str, list[str]]) -> None:
+    """Applies resources/readings.txt."""
+    lines = resource("readings.txt").read_text(encoding="utf-8").splitlines()
+    rules = [line.split() for line in lines if not line.startswith("#")]
+    defaults |= {character: reading for character, reading, *words in rules if "*" in words}
+    for character, reading, *words in rules:
+        for word in (word for word in words if word != "*"):
+            spelt = phrases.get(word) or [defaults.get(other, "") for other in word]
+            phrases[word] = [reading if other == character else old for other, old in zip(word, spelt)]

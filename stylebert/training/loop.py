@@ -156,6 +156,11 @@ class Trainer:
             self._load_weights(self.best_weights)
         return progress
 
+    def effort(self) -> dict[str, int]:
+        tokens = self.progress.tallies["tokens"]
+        steps = {"steps": self.progress.step, "steps_per_epoch": self.steps.per_epoch}
+        return steps | {"tokens": tokens, "tokens_per_second": round(tokens / self.progress.seconds)}
+
     def best_evaluation(self) -> dict[str, Any]:
         return max(self.progress.evaluations, key=lambda scores: scores[str(self.job.keep_best)])
 

@@ -35,10 +35,8 @@ class RunFolder:
         with ExitStack() as held:
 
             def lock() -> None:
-                held.enter_context(claim(run.path, RUN_FILE, "a StyleBERT run"))
+                held.enter_context(claim(run.path, RUN_FILE))
                 run._record("recipe", run.recipe)
-                recipe = yaml.safe_dump(settings.model_dump(mode="json"), allow_unicode=True, sort_keys=False)
-                write_atomically(run.path / RECIPE_FILE, recipe)
 
             runtime.on_main(lock)
             yield run
@@ -48,7 +46,10 @@ class RunFolder:
         return finished or bool(Checkpoints(self.path).newest_first())
 
     def record_data(self, digests: dict[str, str | None]) -> None:
+        """The last check of a resumed run. Once it has passed, the resolved recipe is written."""
         self._record("data", digests)
+        recipe = yaml.safe_dump(self.settings.model_dump(mode="json"), allow_unicode=True, sort_keys=False)
+        write_atomically(self.path / RECIPE_FILE, recipe)
 
     def _record(self, section: str, values: dict[str, Any]) -> None:
         path = self.path / RUN_FILE

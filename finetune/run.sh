@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# Fine-tunes with a task's recipe on every GPU of this machine, or on its CPU.
+#   finetune/run.sh relation --model MODEL --train FILE --out DIR [more flags]
+set -euo pipefail
+here=$(dirname "$0")
+task=${1:?give a task: classify, relation, nsp, ner or qa}
+exec "$here/../pretrain/launch.sh" finetune "$task" --config "$here/$task.yaml" "${@:2}"

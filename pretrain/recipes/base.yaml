@@ -1,0 +1,8 @@
+# The default design at base size, for GPUs: 13B tokens. Its rates are scaled down from mini's, not tuned.
+size: base
+max_length: 512
+batch_size: 256
+micro_batch_size: 64
+steps: 100000
+save_every: 2000
+eval_every: 2000

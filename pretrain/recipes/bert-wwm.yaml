@@ -1,0 +1,3 @@
+# BERT-wwm: characters only, masked in whole words.
+extends: bert.yaml
+masking: wwm

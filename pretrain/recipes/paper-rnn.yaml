@@ -1,0 +1,3 @@
+# StyleBERT with the attention RNN.
+extends: paper.yaml
+sub_encoder: rnn

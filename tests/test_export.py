@@ -1,0 +1,29 @@
+import pytest
+
+from stylebert import InputError, Predictor, export, finetune
+from stylebert.files import resource
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_an_exported_model_predicts_as_the_original(cli, pretrained, tmp_path, int8):
+    data, model, exported = resource("relations.csv"), tmp_path / "model", tmp_path / "onnx"
+    finetune("relation", model=pretrained, train=data, out=model, epochs=5, batch_size=8, learning_rate=1e-3)
+    cli("export", "--model", model, "--out", exported, *["--int8"] * int8)
+    expected, got = (
+        cli("predict", "--model", folder, "--data", data, "--precision", "fp32") for folder in (model, exported)
+    )
+    assert [row["probability"] for row in got] == pytest.approx(
+        [row["probability"] for row in expected], abs=0.1 if int8 else 1e-4
+    )
+    with pytest.raises(InputError, match="holds other files"):
+        export(model=model, out=model)
+
+
+def test_an_exported_pretrained_model_fills_masks(pretrained, tmp_path):
+    export(model=pretrained, out=tmp_path)
+    texts = ["北京是中国的首[MASK]", "[MASK]"]
+    assert [row["filled"] for row in Predictor(tmp_path)(texts)] == [
+        row["filled"] for row in Predictor(pretrained, precision="fp32")(texts)
+    ]

@@ -1,0 +1,100 @@
+import csv
+import io
+import json
+
+import openpyxl
+import pyarrow
+import pyarrow.parquet
+import pytest
+from conftest import write
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stylebert import InputError
+from stylebert.data.columns import Schema
+from stylebert.data.tables import read_table
+from stylebert.tasks.classify import Classify
+
+ROWS = [
+    ("房間很好，下次再來", "01"),
+    ('他說"好", 真的', "1"),
+    ("NA", "null"),
+    ("第一行\n第二行", "NA"),
+    ("不太滿意", "1"),
+]
+
+
+def read(path, columns=()):
+    rows = read_table(str(path), Schema(Classify.columns, ["text", "label"], columns))
+    return [(row.problem and row.where.rsplit(":", 1)[1]) or (row.fields["text"], row.fields["label"]) for row in rows]
+
+
+def delimited(rows, **dialect):
+    content = io.StringIO()
+    csv.writer(content, **dialect).writerows(rows)
+    return content.getvalue()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gb18030", "big5"])
+@pytest.mark.parametrize("separator", [",", "\t", ";"])
+@pytest.mark.parametrize("header", [("text", "label"), ("Sentence ", " LABEL"), ("文本", "分类")])
+def test_saved_by_any_tool(tmp_path, encoding, separator, header):
+    header = ("文本", "label") if encoding == "big5" else header
+    assert read(write(tmp_path / "a.csv", delimited([header, *ROWS], delimiter=separator), encoding)) == ROWS
+
+
+def test_titles_empty_rows_and_spare_columns(tmp_path):
+    grid = [
+        ["评论数据"],
+        [],
+        ["", "id", "text", "label", ""],
+        *(["", n, *row, ""] for n, row in enumerate(ROWS)),
+        ["", "", ""],
+    ]
+    assert read(write(tmp_path / "a.csv", "sep=,\r\n" + delimited(grid, quoting=csv.QUOTE_ALL))) == ROWS
+    book = openpyxl.Workbook()
+    for row in [*grid, ["", 9, "数字", 1.0]]:
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    assert read(tmp_path / "a.xlsx") == [*ROWS, ("数字", "1")]
+
+
+def test_json_and_parquet(tmp_path):
+    objects = [{"text": text, "label": 1 if label == "1" else label} for text, label in ROWS]
+    assert read(write(tmp_path / "lines.json", objects)) == ROWS
+    assert read(write(tmp_path / "list.json", json.dumps(objects))) == ROWS
+    assert read(write(tmp_path / "data.JSON", json.dumps({"data": objects}, indent=2), "utf-16")) == ROWS
+    pyarrow.parquet.write_table(pyarrow.table(dict(zip(("text", "label"), zip(*ROWS)))), tmp_path / "a.parquet")
+    assert read(tmp_path / "a.parquet") == ROWS
+
+
+@pytest.mark.parametrize("separator", [",", "\t"])
+def test_a_stray_quote_swallows_no_rows(tmp_path, separator):
+    texts = ['"开头有引号', "中间一行", '结尾有引号"', '"好"得很', '"又一个', "最后"]
+    lines = [f"label{separator}text", *(f"1{separator}{text}" for text in texts)]
+    assert read(write(tmp_path / "a.txt", "\n".join(lines))) == [(text, "1") for text in texts]
+
+
+@given(
+    st.lists(st.text('好坏,"\n\t a', min_size=1).map("文{}本".format), min_size=1, max_size=5), st.sampled_from(",\t")
+)
+def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, texts, separator):
+    rows = [(text, "正") for text in [*texts, *"甲乙丙丁戊己"]]
+    path = write(
+        tmp_path_factory.getbasetemp() / "drawn.csv", delimited([("text", "label"), *rows], delimiter=separator)
+    )
+    assert read(path) == rows
+
+
+def test_a_wrong_field_count_is_reported_by_line(tmp_path):
+    assert read(write(tmp_path / "a.csv", "text,label\n好,1\n\n一,二,0\n坏\n")) == [("好", "1"), "4", "5"]
+
+
+def test_columns(tmp_path):
+    headless = write(tmp_path / "a.txt", "7\t1\t好, 很好\n8\t0\t坏\n")
+    assert read(headless, ["_", "label", "text"]) == [("好, 很好", "1"), ("坏", "0")]
+    with pytest.raises(InputError, match=r"a\.txt:1.*--columns"):
+        read(headless)
+    named = write(tmp_path / "b.csv", "星级,感想\n5,好\n")
+    assert read(named, ["text=感想", "label=星级"]) == read(named, ["感想", "星级"]) == [("好", "5")]
+    assert read(write(tmp_path / "c.csv", "label,text\n5,好\n"), ["text", "label"]) == [("好", "5")]
