@@ -47,7 +47,8 @@ def test_inspect_table_shows_brackets_as_text(capsys):
 
 
 def test_help_and_inspect_do_not_import_torch():
-    code = "import sys; from stylebert.cli import main; main(['inspect', '好']); print({'torch', 'transformers'} & set(sys.modules))"
+    code = "import sys; from stylebert.cli import main; main(['inspect', '好'])\n"
+    code += "print({'torch', 'transformers'} & set(sys.modules))"
     assert run_command(sys.executable, "-c", code).stdout.endswith("set()\n")
 
 

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 import stylebert
 from stylebert import StyleBertForMaskedLM, StyleBertForSequenceClassification, StyleBertModel, StyleBertTokenizer
 
-LOAD = "print(type(transformers.AutoTokenizer.from_pretrained(sys.argv[1])), type(transformers.AutoModel.from_pretrained(sys.argv[1])))"
+LOAD = "print([type(getattr(transformers, a).from_pretrained(sys.argv[1])) for a in ('AutoTokenizer', 'AutoModel')])"
 
 
 @pytest.mark.slow

@@ -62,7 +62,7 @@ def test_titles_empty_rows_and_spare_columns(tmp_path):
 def test_json_and_parquet(tmp_path):
     objects = [{"text": text, "label": 1 if label == "1" else label} for text, label in ROWS]
     assert read(write(tmp_path / "lines.json", objects)) == ROWS
-    assert read(write(tmp_path / "list.json", json.dumps(objects))) == ROWS
+    assert read(write(tmp_path / "list.jsonl", json.dumps(objects))) == ROWS
     assert read(write(tmp_path / "data.JSON", json.dumps({"data": objects}, indent=2), "utf-16")) == ROWS
     pyarrow.parquet.write_table(pyarrow.table(dict(zip(("text", "label"), zip(*ROWS)))), tmp_path / "a.parquet")
     assert read(tmp_path / "a.parquet") == ROWS
@@ -98,3 +98,11 @@ def test_columns(tmp_path):
     named = write(tmp_path / "b.csv", "星级,感想\n5,好\n")
     assert read(named, ["text=感想", "label=星级"]) == read(named, ["感想", "星级"]) == [("好", "5")]
     assert read(write(tmp_path / "c.csv", "label,text\n5,好\n"), ["text", "label"]) == [("好", "5")]
+
+
+def test_a_comma_in_every_text_is_not_taken_for_the_separator(tmp_path):
+    assert read(write(tmp_path / "a.txt", "好，很好\t1\t\n坏，很坏\t0\t\n"), ["text", "label"]) == [
+        ("好，很好", "1"),
+        ("坏，很坏", "0"),
+    ]
+    assert read(write(tmp_path / "b.txt", "好，很好,1,x\n坏，很坏,0,x\n"), ["text", "label"]) == ["1", "2"]

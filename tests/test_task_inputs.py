@@ -153,6 +153,8 @@ def test_labels(load):
     assert [task.target(record, None).tolist() for record in data.usable] == [[[1, 1]], [[0, 1]], [[0, 0]]]
     task, data = load("classify", "sentence1,sentence2,label\n一,二,neutral\n一,三,entailment\n一,四,-\n")
     assert (task.labels, len(data.unusable), data.usable[0].texts) == (["entailment", "neutral"], 1, ("一", "二"))
+    with pytest.raises(InputError, match="order of --columns"):
+        load("classify", "一,a\n二,b\n三,a\n四,b\n", columns="label,text")
     with pytest.raises(InputError, match="two or more"):
         load("classify", "text,label\n一,a\n二,a\n")
 

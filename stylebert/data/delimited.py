@@ -7,7 +7,9 @@ from itertools import islice
 
 from stylebert.files import MAX_LINE_CHARACTERS
 
-SEPARATORS = ("\t", ",", ";", "|", "，", "；")
+# Text seldom has tabs, and Chinese text nearly always has full-width commas.
+SEPARATOR_RANKS = ("\t", ",;|", "，；")
+SEPARATORS = "".join(SEPARATOR_RANKS)
 MAX_LINES_IN_FIELD = 1000
 MAX_CLOSED_VALUES = 10_000
 csv.field_size_limit(MAX_LINE_CHARACTERS)
@@ -30,13 +32,17 @@ def split_line(line: str, separator: str) -> list[str]:
 
 
 def guess_separator(sample: Sequence[Line], width: int | None) -> str:
-    """The separator that most often gives `width` fields, or else the most even split."""
+    """Among the likeliest separators that most lines have, the one that most often gives `width` fields."""
+    lines = [line for _, line in sample if line.strip()]
 
     def agreement(separator: str) -> int:
-        widths = Counter(len(split_line(line, separator)) for _, line in sample if line.strip())
+        widths = Counter(len(split_line(line.rstrip(f"{separator}\n"), separator)) for line in lines)
         return widths[width] if width else max((count for fields, count in widths.items() if fields > 1), default=0)
 
-    return max(SEPARATORS, key=agreement)
+    for rank in SEPARATOR_RANKS:
+        if present := [separator for separator in rank if 2 * sum(separator in line for line in lines) > len(lines)]:
+            return max(present, key=agreement)
+    return "\t"
 
 
 class RowSplitter:
@@ -47,9 +53,12 @@ class RowSplitter:
         rows = [line.removesuffix("\n").split(separator) for _, line in sample]
         self.spaced = sum(len(row) > 1 and all(cell[:1] == " " for cell in row[1:]) for row in rows) > len(rows) / 2
         whole = [row for row in rows if len(row) == width and not any('"' in cell for cell in row)]
-        values = [{cell.strip() for cell in column} for column in zip(*whole)]
         # A column of few values, such as the label, tells a row from a line of text that has a comma.
-        self.closed_columns = {index: seen for index, seen in enumerate(values) if len(seen) <= len(whole) / 2}
+        self.closed_columns = {
+            index: {value for value, count in values.items() if value and count > 1}
+            for index, values in enumerate(Counter(map(str.strip, column)) for column in zip(*whole))
+            if len(values) <= len(whole) / 2
+        }
 
     def _looks_like_row(self, line: str) -> bool:
         cells = split_line(line, self.separator)

@@ -179,11 +179,9 @@ def _in_parallel(
 ) -> Iterator[Result]:
     """`map`, in order, with only a few chunks in flight. Workers are forked, so this is serial off Linux."""
     head = list(islice(chunks, 3))
-    if (
-        sys.platform != "linux"
-        or len(head) < 3
-        or (workers := len(os.sched_getaffinity(0)) if workers is None else workers) < 2
-    ):
+    if workers is None:
+        workers = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+    if sys.platform != "linux" or len(head) < 3 or workers < 2:
         yield from map(task, chain(head, chunks))
         return
     with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (task,)) as pool:

@@ -109,7 +109,7 @@ def learn_similar_words(corpus: Corpus) -> SimilarWords:
     )
     word_starts, word_lengths = np.concatenate(starts)[seen_at], np.concatenate(lengths)[seen_at]
     ranked = np.argsort(-counts * (word_lengths <= MAX_WORD_TOKENS), kind="stable")
-    size = min(len(ranked), max(np.count_nonzero(counts >= MIN_COUNT), CONTEXT_WORDS), MAX_WORDS)
+    size = min(len(ranked), max(int((counts >= MIN_COUNT).sum()), CONTEXT_WORDS), MAX_WORDS)
     kept, text = ranked[:size], np.argsort(ranked)[text]
 
     sides = []
@@ -129,13 +129,14 @@ def learn_similar_words(corpus: Corpus) -> SimilarWords:
 
 def read_similar_words(path: Path, encoder: TextEncoder) -> SimilarWords:
     """word2vec's text or binary format, or synonym groups."""
+    vectors: np.ndarray | None
     if format_suffix(path) == ".bin":
         words, vectors = _read_binary_vectors(path)
     else:
         first = next((line.split() for _, line in read_lines(path) if line.strip()), [])
         is_vectors = len(first) > 1 and all(re.fullmatch(r"[-+.\de]+", field) for field in first[1:])
         words, vectors = _read_text_vectors(path) if is_vectors else ([], None)
-    groups = _read_groups(path) if vectors is None else []
+    groups: list[list[str]] = _read_groups(path) if vectors is None else []
     words = words or sorted({*chain(*groups)})
     encoded = encoder.encode(words)
     lengths = np.diff(encoded.bounds)

@@ -117,15 +117,12 @@ def _object_row(where: str, value: Any) -> Row:
 def json_objects(path: Path) -> Iterator[Row]:
     """JSON lines, or one JSON document that holds a list of objects."""
     by_line = format_suffix(path) in (".jsonl", ".ndjson")
-    lines = (
-        entry for entry in (read_lines(path) if by_line else read_lines(path, MAX_JSON_CHARACTERS)) if entry[1].strip()
-    )
+    limit = MAX_LINE_CHARACTERS if by_line else MAX_JSON_CHARACTERS
+    lines = (entry for entry in read_lines(path, limit) if entry[1].strip())
     head = list(islice(lines, 2))
-    if (
-        not by_line
-        and head
-        and (len(head) == 1 or not head[0][1].strip().startswith("{") or not head[0][1].strip().endswith("}"))
-    ):
+    first = head[0][1].strip() if head else "{}"
+    is_object = first.startswith("{") and first.endswith("}")
+    if first.startswith("[") or (head and not by_line and (len(head) == 1 or not is_object)):
         yield from _json_document(path)
         return
     for number, line in chain(head, lines):
@@ -192,7 +189,8 @@ def _spreadsheet_rows(path: Path, schema: Schema) -> Iterator[Row]:
 
     try:
         book = CalamineWorkbook.from_path(path)
-        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False) for name in book.sheet_names}
+        loaded = (book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names)
+        sheets = {sheet.name: sheet.to_python(skip_empty_area=False) for sheet in loaded}
     except CalamineError as error:
         raise InputError(f"{path}: not a readable spreadsheet ({error}). Save it again.") from None
     grids = {name: list(enumerate(as_text(rows), 1)) for name, rows in sheets.items() if rows}

@@ -42,7 +42,7 @@ class _SoftmaxLoss(torch.autograd.Function):
         return -(picked.float().clamp(min=1e-37).log() * counted).sum()
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         errors, counted = context.saved_tensors
         return errors * (gradient * counted).to(errors.dtype), None
 

@@ -75,6 +75,7 @@ class StyleBertTokenizer(BertTokenizer):
         text, text_pair = self._fold(text), text_pair and self._fold(text_pair)
         encoded = super()._encode_plus(text, text_pair, **kwargs)
 
+        samples: list[Any]
         if text_pair:
             samples = list(zip(text, text_pair))
         else:

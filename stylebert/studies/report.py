@@ -119,7 +119,8 @@ def _plot(summary: Summary, draw: Callable[[Any, int, dict[str, Any]], Any], **l
         )
         axes.set(**labels)
         axes.grid(alpha=0.3)
-    return f'<img alt="{labels["ylabel"]}" src="data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}">'
+    image = base64.b64encode(content.getvalue()).decode()
+    return f'<img alt="{labels["ylabel"]}" src="data:image/svg+xml;base64,{image}">'
 
 
 def _page(summary: Summary, main: list[list[str]], by_band: list[list[str]], bands: list[str]) -> str:
@@ -147,7 +148,8 @@ def _page(summary: Summary, main: list[list[str]], by_band: list[list[str]], ban
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>{title}</title><style>{_STYLE}</style>
 <h1>{title}</h1><p>{_caption(summary, html.escape)}</p>{_html_table(main)}
-<h2>Held-out loss</h2><p>The mean over seeds, and their range.</p>{_plot(summary, curve, xlabel="tokens", ylabel="loss")}
+<h2>Held-out loss</h2><p>The mean over seeds, and their range.</p>
+{_plot(summary, curve, xlabel="tokens", ylabel="loss")}
 <h2>Loss by character frequency</h2><p>By occurrences in a million training tokens: {limits}.</p>
 {_plot(summary, differences, ylabel="loss minus that of the control", **ticks)}{_html_table(by_band)}
 </html>

@@ -5,7 +5,9 @@ import multiprocessing
 import os
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from stylebert.data.corpus import is_prepared
 from stylebert.data.prepare import exit_with_parent, prepare_corpus
 from stylebert.files import write_json
 from stylebert.folders import claim
-from stylebert.settings import FINETUNE_SETTINGS, AblateSettings, PrepareSettings, PretrainSettings
+from stylebert.settings import FINETUNE_SETTINGS, AblateSettings, PrepareSettings, PretrainSettings, TrainSettings
 from stylebert.studies.report import write_reports
 from stylebert.studies.statistics import summarize
 from stylebert.studies.study import Run, Study, finetuning_options, folder_name, plan
@@ -102,20 +104,18 @@ def _execute_all(runs: list[Run], devices: int) -> list[dict[str, Any]]:
 
 def _estimate_seconds(run: Run, out: Path) -> float:
     """From a few real steps of each part. Evaluation and saving are counted once for each."""
+
+    def extrapolate(kind: type[TrainSettings], train: Callable[..., dict[str, Any]], options: dict[str, Any]) -> float:
+        planned, started = kind.resolve(**options), time.perf_counter()
+        trial = train(**options | {"steps": TRIAL_STEPS})
+        steps = min(filter(None, [planned.steps, planned.epochs and planned.epochs * trial["steps_per_epoch"]]))
+        per_step = trial["tokens"] / trial["tokens_per_second"] / trial["steps"]
+        return time.perf_counter() - started + (steps - trial["steps"]) * per_step
+
     with tempfile.TemporaryDirectory(dir=out, prefix=".") as scratch:
         model = Path(scratch, "pretrain")
-        settings = PretrainSettings.resolve(**run.pretraining)
-        trials: list[tuple[Any, Any]] = [
-            (settings, lambda: pretrain(**run.pretraining | {"out": model, "steps": TRIAL_STEPS}))
-        ]
+        seconds = extrapolate(PretrainSettings, pretrain, run.pretraining | {"out": model})
         for name, options in run.tasks.items():
             own = finetuning_options(options) | {"model": model, "out": Path(scratch, "tasks", folder_name(name))}
-            trial = lambda task=options["task"], own=own: finetune(task, **own | {"steps": TRIAL_STEPS})  # noqa: E731
-            trials.append((FINETUNE_SETTINGS[options["task"]].resolve(**own), trial))
-        seconds = 0.0
-        for planned, trial in trials:
-            started, result = time.perf_counter(), trial()
-            steps = min(filter(None, [planned.steps, planned.epochs and planned.epochs * result["steps_per_epoch"]]))
-            per_step = result["tokens"] / result["tokens_per_second"] / result["steps"]
-            seconds += time.perf_counter() - started + (steps - result["steps"]) * per_step
+            seconds += extrapolate(FINETUNE_SETTINGS[options["task"]], partial(finetune, options["task"]), own)
         return seconds

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from stylebert.console import log
 from stylebert.data.columns import LABEL_NAMES, TEXT_NAMES
 from stylebert.data.tables import Row
 from stylebert.modeling.config import StyleBertConfig
-from stylebert.modeling.task_heads import StyleBertForSequenceClassification
+from stylebert.modeling.task_heads import StyleBertForSequenceClassification, TaskModel
 from stylebert.tasks.labels import LabelTask, distinct_labels
 from stylebert.tasks.metrics import averages, per_label
 from stylebert.tasks.task import Prediction, Record, UnusableRow, Window, text_field
@@ -35,7 +35,7 @@ def _label_list(label: str | list[str]) -> list[str]:
 
 class Classify(LabelTask):
     name = "classify"
-    model_class: Any = StyleBertForSequenceClassification
+    model_class: ClassVar[type[TaskModel]] = StyleBertForSequenceClassification
     columns = {"text": TEXT_NAMES, "text_b": SECOND_TEXT_NAMES, "label": LABEL_NAMES}
     keeps_end_of_first_text = False
 

@@ -103,7 +103,7 @@ def evaluate(config: str | Path | None = None, **options: Any) -> dict[str, Any]
     predictions = predictor.predict(records)
     if settings.report:
         write_report(Path(settings.report), task, records, predictions)
-    result = {"examples": len(records), **headline(task.score(records, predictions))}
+    result: dict[str, Any] = {"examples": len(records), **headline(task.score(records, predictions))}
     result |= {"skipped_rows": len(data.unusable), "truncated_rows": sum("truncated" in p for p in predictions)}
     for kind in settings.typo_kinds if settings.typos else ():
         typos = Typos(task.encoder, kind, settings.typos)

@@ -38,8 +38,11 @@ class LabelTask(Task):
             raise InputError(
                 f"{records[0].where}: every row has the label {self.labels[0]!r}. Training needs two or more."
             )
-        if len(records) > 20 and len(self.labels) == len(records):
-            raise InputError(f"{records[0].where}: no two rows share a label. Check the order of --columns.")
+        looks_swapped = 2 * len({record.texts for record in records}) <= len(self.labels) and not records[0].spans
+        if (len(records) > 20 and len(self.labels) > 0.9 * len(records)) or looks_swapped:
+            raise InputError(
+                f"{records[0].where}: the labels look like texts: few rows share one. Check the order of --columns."
+            )
         if counts[records[0].label] == 1 and len(records) > 5 * len(counts):
             records[
                 0

@@ -28,7 +28,7 @@ class FillMask(_TextTask):
 
     name = "fill-mask"
     per_token = True
-    model_class: Any = StyleBertForMaskedLM
+    model_class = StyleBertForMaskedLM
 
     def windows(self, records: Sequence[Record]) -> list[Window]:
         encoded = self.encoder.encode([record.texts[0] for record in records], masks=True)
@@ -78,7 +78,7 @@ class FillMask(_TextTask):
 
 class Vectors(_TextTask):
     name = "vectors"
-    model_class: Any = StyleBertModel
+    model_class = StyleBertModel
 
     def windows(self, records: Sequence[Record]) -> list[Window]:
         encoded, room = self.encoder.encode([record.texts[0] for record in records]), self.options["max_length"] - 2

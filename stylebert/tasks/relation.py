@@ -185,7 +185,7 @@ class Relation(LabelTask):
                 entities[first:end] |= bit
             if marked:
                 # At one place, closing comes before opening, and the inner entity's marker is the inner one.
-                order = np.lexsort((-edges[:, ::-1].ravel(), [1, 0, 1, 0], edges.ravel()))
+                order = np.lexsort((-edges[:, ::-1].ravel(), np.array([1, 0, 1, 0]), edges.ravel()))
                 ids = np.insert(ids, edges.ravel()[order], markers[:, order], axis=1)
                 entities = np.insert(entities, edges.ravel()[order], np.array([HEAD, HEAD, TAIL, TAIL])[order])
             window = self.sequence(index, ids, truncated=truncated, entities=np.concatenate([[0], entities, [0]]))

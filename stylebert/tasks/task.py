@@ -15,8 +15,8 @@ from stylebert.data.tables import Row, is_table, named_rows, read_table
 from stylebert.errors import InputError
 from stylebert.files import read_lines
 from stylebert.modeling.config import StyleBertConfig
+from stylebert.modeling.model import StyleBertPreTrainedModel
 from stylebert.modeling.packing import Packed
-from stylebert.modeling.task_heads import TaskModel
 from stylebert.text.encoder import TextEncoder
 
 Prediction = dict[str, Any]
@@ -57,7 +57,7 @@ class Window:
 
 class Task:
     name: ClassVar[str]
-    model_class: ClassVar[type[TaskModel]]
+    model_class: ClassVar[type[StyleBertPreTrainedModel]]
     columns: ClassVar[dict[str, str]]  # each column's usual names
     label_column: ClassVar[str] = "label"
     per_token = False  # whether `compute` gives a row for each token, not each window

@@ -45,7 +45,7 @@ class RunFolder:
         finished = any((self.path / name).exists() for name in (RESULT_FILE, "model.safetensors"))
         return finished or bool(Checkpoints(self.path).newest_first())
 
-    def record_data(self, digests: dict[str, str | None]) -> None:
+    def record_data(self, digests: dict[str, Any]) -> None:
         """The last check of a resumed run. Once it has passed, the resolved recipe is written."""
         self._record("data", digests)
         recipe = yaml.safe_dump(self.settings.model_dump(mode="json"), allow_unicode=True, sort_keys=False)
@@ -53,7 +53,7 @@ class RunFolder:
 
     def _record(self, section: str, values: dict[str, Any]) -> None:
         path = self.path / RUN_FILE
-        stored = read_stored_json(path, FORMAT_VERSION) if path.exists() else {"format_version": FORMAT_VERSION}
+        stored = read_stored_json(path, FORMAT_VERSION) if path.exists() else {}
         if self.has_progress():
             # A setting that a later release added is not in an older record, and is no difference.
             changed = {name: old for name, old in stored.get(section, {}).items() if values.get(name, old) != old}
@@ -63,7 +63,7 @@ class RunFolder:
                 self.refuse(
                     "; ".join(f"{name} was {old}, now {values[name]}" for name, old in list(changed.items())[:4])
                 )
-        write_json(path, stored | {section: values})
+        write_json(path, stored | {"format_version": FORMAT_VERSION, section: values})
 
     def refuse(self, difference: str) -> None:
         raise InputError(
