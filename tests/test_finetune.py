@@ -1,5 +1,6 @@
 import json
 import random
+import shutil
 from xml.etree import ElementTree
 
 import pytest
@@ -136,6 +137,15 @@ def test_a_head_for_other_labels_is_replaced(classifier, tmp_path):
     assert not torch.allclose(
         *(load_file(path / "model.safetensors")["classifier.weight"] for path in (classifier, tmp_path)), atol=1e-3
     )
+
+
+def test_a_retrained_starting_model_does_not_pass_for_the_old_one(classifier, pretrained, tmp_path):
+    model = shutil.copytree(pretrained, tmp_path / "model")
+    options = {"model": model, "train": resource("reviews.csv"), "out": tmp_path / "out", "steps": 1}
+    finetune("classify", **options)
+    shutil.copy(classifier / "model.safetensors", model)
+    with pytest.raises(InputError, match="the starting model"):
+        finetune("classify", **options)
 
 
 def test_a_pretrained_model_fills_masks_and_gives_vectors(cli, pretrained):

@@ -16,7 +16,12 @@ CHUNK_CHARACTERS = 200_000
 LINES_TO_JUDGE = 2000
 _NOT_CORPUS = ("readme", "license", "licence", "thumbs.db", "desktop.ini", "__macosx", "_success")
 # Files that mark a folder as one that StyleBERT wrote.
-_OUTPUT_MARKERS = ("run.json", "corpus.json", "preparing.txt")
+_OUTPUT_MARKERS = [
+    ("run.json", "recipe.yaml"),
+    ("run.json", ".lock"),
+    ("lexicon.json", "tokenizer.json"),
+    ("preparing.txt",),
+]
 
 
 def expand(sources: Sequence[str]) -> list[str]:
@@ -41,9 +46,7 @@ def expand(sources: Sequence[str]) -> list[str]:
 
 
 def _is_output(path: Path) -> bool:
-    return (path / ".lock").exists() or (
-        (path / "lexicon.json").exists() and any((path / n).exists() for n in _OUTPUT_MARKERS)
-    )
+    return any(all((path / name).exists() for name in names) for names in _OUTPUT_MARKERS)
 
 
 def _files_under(folder: Path) -> list[str]:

@@ -56,9 +56,10 @@ def inspect_texts(texts: Sequence[str], settings: InspectSettings) -> Iterator[d
             if masker and tokens:
                 row = np.pad(rows[part], ((1, 0), (0, 0)))[None]  # the first place stands for [CLS]
                 masked = masker(row, np.arange(row.shape[1])[None] > 0, derive(settings.seed, np.array([number])))
+                targets = set(masked.targets.tolist())
                 for place, token in enumerate(tokens, 1):
                     token |= {
-                        "target": place in masked.targets,
+                        "target": place in targets,
                         "shown": _describe(encoder, masked.ids[:, place].tolist()),
                     }
             number += 1

@@ -13,7 +13,7 @@ from stylebert.console import log
 from stylebert.data.columns import Schema, plain
 from stylebert.data.delimited import SEPARATORS, Line, RowSplitter, guess_separator, split_line
 from stylebert.errors import InputError
-from stylebert.files import format_suffix, looks_like_hub_name, read_lines
+from stylebert.files import MAX_LINE_CHARACTERS, format_suffix, looks_like_hub_name, read_lines
 
 SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", *SPREADSHEETS)

@@ -17,6 +17,7 @@ class StyleBertConfig(BertConfig):
     feature_logits: the masked-LM output embedding of a token includes its features.
     fonts: font files for the `font` channel. They are read once, when the channel is created.
     positions: `absolute` or `rotary`.
+    pretrained_length: the longest example that the model has seen, if StyleBERT pretrained it from the start.
     pooling, pooled_layer, head: how a sequence classifier reads the encoder.
     table_shapes, rows_digest: the feature tables that the weights were made for. The model fills these in.
     task: how `evaluate` and `predict` prepare inputs for a fine-tuned model.
@@ -31,6 +32,7 @@ class StyleBertConfig(BertConfig):
     feature_logits: bool = False
     fonts: list[str] | None = None
     positions: str = "absolute"
+    pretrained_length: int | None = None
     pooling: str = "pooler"
     pooled_layer: int = -1
     head: str = "linear"

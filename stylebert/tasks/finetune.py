@@ -16,7 +16,7 @@ from stylebert.modeling.config import StyleBertConfig
 from stylebert.modeling.task_heads import TaskModel
 from stylebert.settings import FINETUNE_SETTINGS, FinetuneSettings
 from stylebert.tasks.labelled import Labelled, count_shared, split
-from stylebert.tasks.models import apply_settings, load_config, load_model, save_run
+from stylebert.tasks.models import apply_settings, load_config, load_model, save_run, weights_digest
 from stylebert.tasks.registry import TASKS
 from stylebert.tasks.report import FLAGGED_FILE, write_lines, write_report
 from stylebert.tasks.session import Session
@@ -48,7 +48,7 @@ def finetune(task: str, config: str | Path | None = None, **options: Any) -> dic
             else None
         )
         digests = {"the training data": _digest(train), "the dev data": _digest(dev), "the words and readings": lexicon}
-        runtime.on_main(lambda: run.record_data(digests))
+        runtime.on_main(lambda: run.record_data(digests | {"the starting model": weights_digest(settings.model)}))
         if finished := run.result():
             log.info(f"{run.path} has already finished.")
             return finished

@@ -42,7 +42,7 @@ class Predictor:
         if config.task and not settings.vectors:
             self.task = TASKS[config.task["name"]](config.task, encoder)
         else:
-            limits = {"max_length": config.max_position_embeddings, "top_k": settings.top_k}
+            limits = {"max_length": config.pretrained_length or config.max_position_embeddings, "top_k": settings.top_k}
             self.task = (Vectors if settings.vectors else FillMask)(limits, encoder)
         reuse_freed_memory()
         self.model: Any

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from transformers.utils import logging as transformers_logging
 
 from stylebert.errors import InputError
-from stylebert.files import model_file
+from stylebert.files import file_digest, model_file
 from stylebert.modeling.channels import CHANNELS
 from stylebert.modeling.config import StyleBertConfig
 from stylebert.modeling.tokenizer import StyleBertTokenizer
@@ -39,6 +39,12 @@ def load_config(name: str) -> StyleBertConfig:
     if not model_file(name, "config.json"):
         raise InputError(f"{name}: no config.json, so this is not a model. If it is an unfinished run, resume it.")
     return StyleBertConfig.from_pretrained(name)
+
+
+def weights_digest(name: str | None) -> list[str]:
+    """Tells a run that a local starting model was retrained under the same name."""
+    files = sorted(Path(name).glob("*model*")) if name else []
+    return [file_digest(path) for path in files if path.suffix in (".safetensors", ".bin")]
 
 
 def load_model(model_class: Any, name: str, config: StyleBertConfig, encoder: TextEncoder, **options: Any) -> Any:

@@ -113,12 +113,13 @@ class Ner(Task):
         ]
 
     def target(self, record: Record, window: Window) -> np.ndarray:
-        tags = np.zeros(window.offsets.shape[1], dtype=np.int64)
-        for start, end, kind in outermost(record.label):
-            first, stop = overlapping(window.offsets, start, end)
-            tags[first:stop] = self.label_ids[f"I-{kind}"]
-            tags[first : min(first + 1, stop)] = self.label_ids[f"B-{kind}"]
-        return np.concatenate([[IGNORED], tags[window.part], [IGNORED]])
+        if record.token_labels is None:
+            record.token_labels = tags = np.zeros(window.offsets.shape[1], dtype=np.int64)
+            for start, end, kind in outermost(record.label):
+                first, stop = overlapping(window.offsets, start, end)
+                tags[first:stop] = self.label_ids[f"I-{kind}"]
+                tags[first : min(first + 1, stop)] = self.label_ids[f"B-{kind}"]
+        return np.concatenate([[IGNORED], record.token_labels[window.part], [IGNORED]])
 
     def predict(self, record: Record, windows: list[Window], logits: list[np.ndarray]) -> Prediction:
         (text,), offsets, scores = record.texts, windows[0].offsets, stitch(windows, logits)

@@ -21,7 +21,7 @@ from stylebert.modeling.config import StyleBertConfig
 from stylebert.modeling.pretraining_heads import StyleBertForPreTraining
 from stylebert.settings import SIZES, PrepareSettings, PretrainSettings
 from stylebert.tasks.masked_lm import HeldOut, MaskedBatches, MaskedObjective
-from stylebert.tasks.models import apply_settings, load_config, load_model, save_run
+from stylebert.tasks.models import apply_settings, load_config, load_model, save_run, weights_digest
 from stylebert.text.encoder import TextEncoder
 from stylebert.training.hardware import has_fused_attention
 from stylebert.training.loop import Job, Trainer
@@ -83,6 +83,7 @@ def describe_model(settings: PretrainSettings) -> StyleBertConfig:
     if settings.init:
         config = load_config(settings.init)
         config.task = None
+        config.pretrained_length = config.pretrained_length and max(config.pretrained_length, settings.max_length)
     else:
         layers, width = SIZES[str(settings.size)]
         config = StyleBertConfig(
@@ -90,6 +91,7 @@ def describe_model(settings: PretrainSettings) -> StyleBertConfig:
             hidden_size=width,
             intermediate_size=4 * width,
             num_attention_heads=width // HEAD_SIZE,
+            pretrained_length=settings.max_length,
             max_position_embeddings=max(512, settings.max_length),
         )
     config.positions = settings.positions or config.positions
@@ -156,7 +158,10 @@ def _prepare_data(run: RunFolder, settings: PretrainSettings) -> tuple[Path, Pat
     if settings.similar_words and not settings.uses_similar_words:
         raise InputError("--similar-words has no effect without --masking macbert or a `similar` share in --replace.")
     folders = {"the corpus": folder, "the dev text": dev_folder}
-    digests = {name: path and read_stored_json(path / MANIFEST)["digest"] for name, path in folders.items()}
+    digests: dict[str, Any] = {
+        name: path and read_stored_json(path / MANIFEST)["digest"] for name, path in folders.items()
+    }
+    digests["the starting model"] = weights_digest(settings.init)
     run.record_data(
         digests | {"the similar words": settings.similar_words and file_digest(Path(settings.similar_words))}
     )

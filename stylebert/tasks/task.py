@@ -35,6 +35,7 @@ class Record:
     problem: str | None = None  # why the record cannot be used
     note: str | None = None  # what was repaired to make it usable
     group: str | None = None  # records of one group stay on one side of a split; by default, the first text
+    token_labels: np.ndarray | None = None  # worked out once for all the windows of a long text
 
 
 @dataclass

@@ -4,11 +4,12 @@ import signal
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
+from accelerate.utils import recursively_apply
 from torch.utils.data import DataLoader, Dataset
 
 from stylebert.data.randomness import derive, shuffled
@@ -16,11 +17,16 @@ from stylebert.data.randomness import derive, shuffled
 ORDER_STREAM, DROPOUT_STREAM, EXAMPLE_STREAM = range(3)
 
 
-class Batch(NamedTuple):
+@dataclass
+class Batch:
     inputs: Any  # for the objective: tensors, in tuples
     counts: list[int]  # of the targets of each term of the loss
     tallies: Counter[str]  # "tokens", "flops", and whatever else the task reports
     weight: float = 1.0  # 0 for a stand-in, which lets a process with no examples join the gradient exchange
+
+    def pin_memory(self) -> "Batch":
+        """Called by the loader. Its own way of copying a mapping would double the tallies."""
+        return replace(self, inputs=recursively_apply(torch.Tensor.pin_memory, self.inputs))
 
 
 @dataclass

@@ -140,14 +140,15 @@ class Trainer:
                 stop_signal = self.step(next(loader), received[0] if received else 0, seconds)
                 monitor.bar.update()
                 evaluating = self.job.evaluate and (self.done() >= 1 or progress.step % eval_every == 0)
-                saving = stop_signal or progress.step % settings.save_every == 0
+                saving = stop_signal or progress.step % settings.save_every == 0 or (evaluating and self.job.keep_best)
                 if evaluating or saving or self.done() >= 1 or progress.step % settings.log_every == 0:
                     self._report(monitor, started)
                 seconds = time.perf_counter() - started
                 if evaluating:
                     self._evaluate(monitor)
-                # A fine-tuning run that has finished keeps only its best weights, so it needs no last checkpoint.
-                if not self.job.keep_best if self._finished() else saving or (evaluating and self.job.keep_best):
+                if self._finished():
+                    saving = not self.job.keep_best  # only the best weights outlive such a run
+                if saving:
                     self._save()
                 if stop_signal and not self._finished():
                     raise Interrupted(f"Saved step {progress.step}. The same command resumes from it.", stop_signal)
@@ -159,7 +160,7 @@ class Trainer:
     def effort(self) -> dict[str, int]:
         tokens = self.progress.tallies["tokens"]
         steps = {"steps": self.progress.step, "steps_per_epoch": self.steps.per_epoch}
-        return steps | {"tokens": tokens, "tokens_per_second": round(tokens / self.progress.seconds)}
+        return steps | {"tokens": tokens, "tokens_per_second": round(tokens / max(self.progress.seconds, 1e-3))}
 
     def best_evaluation(self) -> dict[str, Any]:
         return max(self.progress.evaluations, key=lambda scores: scores[str(self.job.keep_best)])

@@ -45,7 +45,7 @@ class Muon(torch.optim.Optimizer):
 
     def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float, dtype: torch.dtype) -> None:
         super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay})
-        self.dtype = dtype
+        self.dtype = torch.float32 if dtype == torch.float16 else dtype  # gradients would underflow in fp16
 
     def _orthogonalize(self, matrices: Tensor) -> Tensor:
         a, b, c = self.COEFFICIENTS
@@ -112,8 +112,13 @@ class Optimizers:
             self.scaler.unscale_(optimizer)
         if self.settings.clip:
             nn.utils.clip_grad_norm_(self.parameters.values(), self.settings.clip)
+        overflowed = False
+        if self.scaler.is_enabled() and len(self.all) > 1:  # clipping spreads one optimiser's overflow to the other
+            gradients = [parameter.grad for parameter in self.parameters.values() if parameter.grad is not None]
+            overflowed = not nn.utils.get_total_norm(gradients).isfinite()
         for optimizer in self.all:
-            self.scaler.step(optimizer)
+            if not overflowed:
+                self.scaler.step(optimizer)
             optimizer.zero_grad()
         self.scaler.update()
 

@@ -30,7 +30,8 @@ class Runtime:
         if "RANK" not in os.environ or "MASTER_ADDR" not in os.environ:
             self._refuse_strangers(started, world_size=1)
         self.accelerator = Accelerator(
-            cpu=on_cpu,
+            # Accelerate keeps its first device for the whole process, so one process alone chooses its own.
+            cpu=on_cpu and "RANK" in os.environ,
             mixed_precision="no",  # `autocast` below serves training and inference alike
             gradient_accumulation_steps=1,
             kwargs_handlers=[
@@ -39,7 +40,7 @@ class Runtime:
         )
         self.rank, self.world_size = self.accelerator.process_index, self.accelerator.num_processes
         self._refuse_strangers(started, self.world_size)
-        self.device = torch.device("cpu") if on_cpu else self.accelerator.device
+        self.device = self.accelerator.device if self.world_size > 1 and not on_cpu else choose_device(settings)
         self.dtype = choose_dtype(settings, self.device)
         self._hosts: Any = dist.new_group(backend="gloo", timeout=WAIT_FOR_MAIN) if self.world_size > 1 else None
         if on_cpu:
