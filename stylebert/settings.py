@@ -234,7 +234,7 @@ class FinetuneSettings(TrainSettings, ColumnSettings):
     model: Name = setting(..., "a StyleBERT folder or any BERT checkpoint")
     train: Name = setting(..., "the labelled file or hub data set")
     dev: Name | None = setting(None, "picks the best epoch (default: split off --dev-share of --train)")
-    dev_share: Annotated[float, Field(gt=0, lt=1)] = setting(0.1, "of --train, when there is no --dev")
+    dev_share: Share = setting(0.1, "of --train, when there is no --dev; 0 trains on all and keeps the last epoch")
     patience: Count = setting(3, "stop after this many epochs without a better dev score")
     max_length: Annotated[int, Field(ge=8, le=8192)] = setting(
         512, "most tokens in an example, within the model's limit"

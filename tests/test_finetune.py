@@ -139,6 +139,14 @@ def test_a_head_for_other_labels_is_replaced(classifier, tmp_path):
     )
 
 
+def test_training_on_every_row_with_markers_that_start_as_brackets(pretrained, encoder, tmp_path):
+    data = resource("relations.csv")
+    result = finetune("relation", model=pretrained, train=data, out=tmp_path, steps=1, dev_share=0, learning_rate=1e-9)
+    assert result["train_rows"] == evaluate(model=tmp_path, data=data)["examples"]
+    table = load_file(tmp_path / "model.safetensors")["bert.embeddings.word_embeddings.weight"]
+    assert torch.allclose(table[encoder.vocabulary["[unused3]"]], table[encoder.vocabulary["{"]], atol=1e-6)
+
+
 def test_a_retrained_starting_model_does_not_pass_for_the_old_one(classifier, pretrained, tmp_path):
     model = shutil.copytree(pretrained, tmp_path / "model")
     options = {"model": model, "train": resource("reviews.csv"), "out": tmp_path / "out", "steps": 1}

@@ -78,7 +78,7 @@ def _execute(run: Run) -> dict[str, Any]:
         result = finetune(
             options["task"], **finetuning_options(options), model=run.pretraining["out"], out=out, seed=run.seed
         )
-        metric = result["metric"]
+        metric = result.get("metric", "f1")
         scores[f"{name} {metric}"] = (evaluate(model=out, data=options["test"]) if "test" in options else result)[
             metric
         ]

@@ -77,7 +77,9 @@ def plan(study: Study, study_file: Path, out: Path) -> list[Run]:
             where = f"task {name!r}"
             if options.get("task") not in FINETUNE_SETTINGS:
                 raise InputError(f"give `task`, one of {', '.join(FINETUNE_SETTINGS)}.")
-            FINETUNE_SETTINGS[options["task"]].resolve(**finetuning_options(options), model="", out="")
+            chosen = FINETUNE_SETTINGS[options["task"]].resolve(**finetuning_options(options), model="", out="")
+            if not (chosen.dev or chosen.dev_share or "test" in options):
+                raise InputError("with dev_share 0 there is nothing to score. Give `test`.")
         where = "base"
         shared = PretrainSettings.resolve(**base | {"out": ""}).model_dump(include=set(SHARED))
         for seed in study.seeds:

@@ -111,7 +111,7 @@ class Classify(LabelTask):
         config.pooling, config.pooled_layer, config.head = (self.options[name] for name in ("pooling", "layer", "head"))
         config.problem_type = f"{'multi' if self.options['multi_label'] else 'single'}_label_classification"
 
-    def adapt(self, model: Any) -> None:
+    def adapt(self, model: Any, earlier: dict[str, Any]) -> None:
         model.bert.encoder.layer[model.depth :].requires_grad_(False)
 
     def windows(self, records: Sequence[Record]) -> list[Window]:

@@ -1,7 +1,6 @@
 """Fine-tuning: a labelled file in, a model folder and a report out."""
 
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,21 +33,15 @@ def finetune(task: str, config: str | Path | None = None, **options: Any) -> dic
     settings = FINETUNE_SETTINGS[task].resolve(config, **options)
     model_config, reader = describe_task(task, settings)
     files = read_files(reader, settings)
-    train, dev = (
-        (data.usable for data in files) if settings.dev else split(files[0].usable, settings.dev_share, settings.seed)
-    )
-    if not dev:
-        raise InputError(f"{settings.train}: too few different rows to split off dev data. Add rows, or give --dev.")
+    train, dev = files[0].usable, files[1].usable if settings.dev else []
+    if not settings.dev and settings.dev_share:
+        train, dev = split(train, settings.dev_share, settings.seed)
+        if not dev:
+            raise InputError(f"{settings.train}: too few different rows to split off dev data. Give --dev-share 0.")
 
     runtime = Runtime(settings)
     with RunFolder.open(settings, task, runtime) as run:
-        lexicon = (
-            xxhash.xxh3_64_hexdigest(reader.encoder.lexicon.to_json().encode())
-            if settings.words or settings.readings
-            else None
-        )
-        digests = {"the training data": _digest(train), "the dev data": _digest(dev), "the words and readings": lexicon}
-        runtime.on_main(lambda: run.record_data(digests | {"the starting model": weights_digest(settings.model)}))
+        runtime.on_main(lambda: run.record_data(_digests(settings, reader.encoder, train, dev)))
         if finished := run.result():
             log.info(f"{run.path} has already finished.")
             return finished
@@ -70,21 +63,19 @@ def finetune(task: str, config: str | Path | None = None, **options: Any) -> dic
         }
         log.info("; ".join(f"{name.replace('_', ' ')}: {count:,}" for name, count in summary.items()))
         trainer = Trainer(session.job(), settings, runtime)
-        progress, best = trainer.train(), trainer.best_evaluation()
-        scores = {name: value for name, value in best.items() if name not in ("step", "tokens", "seconds")}
-        result = {
-            "examples": len(dev),
-            **scores,
-            "metric": reader.metric,
-            "best_epoch": -(-best["step"] // trainer.steps.per_epoch),
-            **summary,
-            **trainer.effort(),
-            "evaluations": progress.evaluations,
-        }
-        predictions = session.predictions.get(best[reader.metric]) or session.predict_dev()
+        progress = trainer.train()
+        result = summary | trainer.effort() | {"evaluations": progress.evaluations}
+        scores = {}
+        if dev:
+            best = trainer.best_evaluation()
+            scores = {name: value for name, value in best.items() if name not in ("step", "tokens", "seconds")}
+            choice = {"metric": reader.metric, "best_epoch": -(-best["step"] // trainer.steps.per_epoch)}
+            result = {"examples": len(dev)} | scores | choice | result
+            predictions = session.predictions.get(best[reader.metric]) or session.predict_dev()
 
         def finish() -> None:
-            write_report(report, reader, dev, predictions)
+            if dev:
+                write_report(report, reader, dev, predictions)
             save_run(run, model, reader.encoder, summary, scores, result)
             shutil.rmtree(trainer.checkpoints.folder, ignore_errors=True)
 
@@ -114,7 +105,8 @@ def read_files(task: Task, settings: FinetuneSettings) -> list[Labelled]:
 
 def build_model(task: Task, config: StyleBertConfig, settings: FinetuneSettings) -> TaskModel:
     torch.manual_seed(settings.seed)
-    same_labels = (config.task or {}).get("labels") == task.options.get("labels")
+    earlier = config.task or {}
+    same_labels = earlier.get("labels") == task.options.get("labels")
     task.configure(config)
     config.task = task.options
     model = load_model(task.model_class, settings.model, config, task.encoder, ignore_mismatched_sizes=True)
@@ -123,13 +115,24 @@ def build_model(task: Task, config: StyleBertConfig, settings: FinetuneSettings)
             if isinstance(layer, nn.Linear):
                 nn.init.normal_(layer.weight, std=config.initializer_range)
                 nn.init.zeros_(layer.bias)
-    task.adapt(model)
+    task.adapt(model, earlier)
     model.bert.encoder.gradient_checkpointing = settings.activation_checkpointing
     return model
 
 
-def _digest(records: Sequence[Record]) -> str:
-    digest = xxhash.xxh3_64()
-    for record in records:
-        digest.update(to_json([record.texts, record.label, record.spans]).encode())
-    return digest.hexdigest()
+def _digests(
+    settings: FinetuneSettings, encoder: TextEncoder, train: list[Record], dev: list[Record]
+) -> dict[str, Any]:
+    def digest(text: str) -> str:
+        return xxhash.xxh3_64_hexdigest(text.encode())
+
+    def rows(records: list[Record]) -> str:
+        return digest("".join(digest(to_json([record.texts, record.label, record.spans])) for record in records))
+
+    customized = settings.words or settings.readings
+    return {
+        "the training data": rows(train),
+        "the dev data": rows(dev),
+        "the words and readings": customized and digest(encoder.lexicon.to_json()),
+        "the starting model": weights_digest(settings.model),
+    }

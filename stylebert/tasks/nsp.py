@@ -105,5 +105,5 @@ class NextSentence(Classify):
     def configure(self, config: StyleBertConfig) -> None:
         Task.configure(self, config)
 
-    def adapt(self, model: Any) -> None:
+    def adapt(self, model: Any, earlier: dict[str, Any]) -> None:
         """The whole encoder trains."""

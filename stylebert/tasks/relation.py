@@ -31,7 +31,7 @@ from stylebert.text.vocabulary import ENTITY_MARKERS
 Span = tuple[int, int]
 # In order of how surely each means "no relation".
 NO_RELATION_NAMES = "norelation na 无关系 没有关系 无 none null unknown unknow unk 未知 无关 other others 其他 其它"
-_STAND_IN_MARKERS = ("<", ">", "{", "}")
+_BRACKETS = ("<", ">", "{", "}")
 _TAG = re.compile(r"<(/?)e([12])>", re.IGNORECASE)
 
 
@@ -159,7 +159,11 @@ class Relation(LabelTask):
             else "No label seems to mean `no relation` (--no-relation)."
         )
 
-    def adapt(self, model: Any) -> None:
+    def adapt(self, model: Any, earlier: dict[str, Any]) -> None:
+        if self.options["entities"] == "markers" and earlier.get("entities") != "markers":
+            # A checkpoint's unused tokens are nearly one vector, so the markers start as brackets.
+            table = model.get_input_embeddings().weight.data
+            table[self._markers()] = table[self._token_ids(_BRACKETS)]
         if self.options["entities"] == "segments" and model.config.type_vocab_size < 4:
             # The new segments start near the first, so the model begins almost as it was.
             first = model.bert.embeddings.token_type_embeddings.weight.detach()[:1]
@@ -167,10 +171,15 @@ class Relation(LabelTask):
             model.bert.embeddings.token_type_embeddings = torch.nn.Embedding.from_pretrained(rows, freeze=False)
             model.config.type_vocab_size = 4
 
+    def _token_ids(self, tokens: Sequence[str]) -> list[int]:
+        return [self.encoder.vocabulary.get(token, self.encoder.unk_id) for token in tokens]
+
+    def _markers(self) -> list[int]:
+        has_spare_tokens = all(name in self.encoder.vocabulary for name in ENTITY_MARKERS)
+        return self._token_ids(ENTITY_MARKERS if has_spare_tokens else _BRACKETS)
+
     def windows(self, records: Sequence[Record]) -> list[Window]:
-        vocabulary, marked = self.encoder.vocabulary, self.options["entities"] == "markers"
-        names = ENTITY_MARKERS if all(name in vocabulary for name in ENTITY_MARKERS) else _STAND_IN_MARKERS
-        markers = np.array([[vocabulary.get(name, self.encoder.unk_id) for name in names], [0] * 4, [0] * 4])
+        markers, marked = np.array([self._markers(), [0] * 4, [0] * 4]), self.options["entities"] == "markers"
         room = self.options["max_length"] - 2 - 4 * marked
         encoded = self.encoder.encode([record.texts[0] for record in records])
         windows = []

@@ -74,7 +74,7 @@ class Session:
 
     def _pooled(self, windows: list[Window]) -> Tensor:
         outputs = self._run(self.model.pooled, windows)
-        return torch.from_numpy(np.stack([outputs[index] for index in range(len(windows))]))
+        return torch.from_numpy(np.array([outputs[index] for index in range(len(windows))]))
 
     def _mistyped(self, example: int, key: int) -> Window:
         assert self.typos is not None
@@ -115,6 +115,8 @@ class Session:
 
     def job(self) -> Job:
         objective, metric = TaskObjective(self.model), self.task.metric
+        if not self.dev:
+            return Job(objective, len(self.windows), self.batch)
         return Job(
             objective, len(self.windows), self.batch, self._evaluate, keep_best=metric, patience=self.settings.patience
         )

@@ -147,8 +147,8 @@ class Task:
         config.id2label, config.label2id = dict(enumerate(self.labels)), self.label_ids
         config.problem_type = None
 
-    def adapt(self, model: Any) -> None:
-        """Any change that a newly loaded model needs."""
+    def adapt(self, model: Any, earlier: dict[str, Any]) -> None:
+        """Any change that a loaded model needs. `earlier` has the options that it was last fine-tuned with."""
 
     def windows(self, records: Sequence[Record]) -> list[Window]:
         raise NotImplementedError
