@@ -22,11 +22,11 @@ def attention_rnn(module, symbols):
     size = embedded.shape[1]
     weights = {}
     for direction, suffix in enumerate(("", "_reverse")):
-        weights[f"weight_ih_l0{suffix}"] = module.input_gates.weight.view(3, 2, -1, size)[:, direction].flatten(0, 1)
-        weights[f"bias_ih_l0{suffix}"] = module.input_gates.bias.view(3, 2, -1)[:, direction].flatten()
-        weights[f"weight_hh_l0{suffix}"] = module.state_gates[direction].weight
-        weights[f"bias_hh_l0{suffix}"] = torch.zeros(3 * size // 2)
-    hidden = torch.func.functional_call(nn.GRU(size, size // 2, bidirectional=True), weights, embedded)[0] + embedded
+        weights[f"weight_ih_l0{suffix}"] = module.from_input.weight.chunk(2)[direction]
+        weights[f"bias_ih_l0{suffix}"] = module.from_input.bias.chunk(2)[direction]
+        weights[f"weight_hh_l0{suffix}"] = module.from_state[direction].weight
+        weights[f"bias_hh_l0{suffix}"] = torch.zeros(size // 2)
+    hidden = torch.func.functional_call(nn.RNN(size, size // 2, bidirectional=True), weights, embedded)[0] + embedded
     return (module.attention(hidden.tanh()).softmax(dim=0) * hidden).sum(dim=0)
 
 

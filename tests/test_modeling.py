@@ -20,7 +20,7 @@ from stylebert.data.examples import Examples
 from stylebert.data.masking import Masker
 from stylebert.data.randomness import derive
 from stylebert.modeling.encoder import Trace
-from stylebert.modeling.kernels import attend, attention_biases, dropout, summed_cross_entropy
+from stylebert.modeling.kernels import attend, attention_biases, dropout, linear_cross_entropy
 from stylebert.modeling.packing import IGNORED, layout_by_length, pack
 from stylebert.settings import MaskingSettings
 from stylebert.tasks.masked_lm import MaskedBatches, MaskedObjective
@@ -110,10 +110,14 @@ def test_dropout_keeps_the_stated_share_and_the_mean():
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 1e-2)])
 def test_cross_entropy_equals_torchs(dtype, tolerance):
-    logits, labels = torch.randn(5, 50).mul(3).to(dtype).requires_grad_(), torch.tensor([3, IGNORED, 0, 49, 7])
-    losses = summed_cross_entropy(logits, labels), F.cross_entropy(logits.float(), labels, reduction="sum")
+    torch.manual_seed(0)
+    layer = [torch.randn(shape, requires_grad=True) for shape in ((70, 4), (50, 4), (50,))]
+    labels = torch.randint(50, (70,)).index_fill(0, torch.tensor([1, 69]), IGNORED)
+    with torch.autocast("cpu", enabled=dtype != torch.float32):
+        losses = linear_cross_entropy(*layer, labels), F.cross_entropy(F.linear(*layer), labels, reduction="sum")
     assert_close(*losses, rtol=tolerance, atol=0)
-    assert_close(*(torch.autograd.grad(loss, logits) for loss in losses), atol=tolerance, rtol=0)
+    for ours, theirs in zip(*(torch.autograd.grad(loss / 7, layer) for loss in losses)):
+        assert (ours - theirs).norm() < tolerance * theirs.norm()
 
 
 def test_folded_tables_equal_the_sub_encoders_and_follow_the_weights(build, inputs, monkeypatch):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -25,33 +26,41 @@ def dropout(values: Tensor, rate: float) -> Tensor:
     """On a CPU, four decisions come from each 64-bit draw, where `F.dropout` makes one draw for each."""
     if not rate or not is_eager_cpu(values):
         return F.dropout(values, rate) if rate else values
-    draws = torch.empty((values.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+    generator = np.random.SFC64(int(torch.randint(2**62, ())))  # quicker than torch's, and seeded by it
+    draws = torch.from_numpy(generator.random_raw((values.numel() + 3) // 4).view(np.int16))
     # clamp() is a comparison that stays vectorised: 0 below the threshold, 1 from it on.
     threshold = round(rate * 2**16) - 2**15
     kept = draws[: values.numel()].clamp_(max(threshold - 1, -(2**15)), threshold).sub_(threshold - 1)
     return values * kept.view(values.shape).to(values.dtype).mul_(1 / (1 - rate))
 
 
-class _SoftmaxLoss(torch.autograd.Function):
+class _LinearSoftmaxLoss(torch.autograd.Function):
+    ROWS_IN_CACHE = 32
+
     @staticmethod
-    def forward(context: Any, logits: Tensor, labels: Tensor) -> Tensor:
-        counted, columns = (labels != IGNORED)[:, None], labels.clamp(min=0)[:, None]
-        probabilities = logits.softmax(dim=1)
-        picked = probabilities.gather(1, columns)
-        context.save_for_backward(probabilities.scatter_(1, columns, picked - 1), counted)
+    def forward(context: Any, hidden: Tensor, weight: Tensor, bias: Tensor, labels: Tensor) -> Tensor:
+        counted, places = labels != IGNORED, (torch.arange(len(labels)), labels.clamp(min=0))
+        errors = hidden @ weight.T
+        for rows in errors.split(_LinearSoftmaxLoss.ROWS_IN_CACHE):
+            rows.copy_(rows.add_(bias).softmax(dim=1))
+        picked = errors[places]
+        errors[places] = picked - 1
+        errors[~counted] = 0
+        context.save_for_backward(hidden, weight, errors)
         return -(picked.float().clamp(min=1e-37).log() * counted).sum()
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        errors, counted = context.saved_tensors
-        return errors * (gradient * counted).to(errors.dtype), None
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        hidden, weight, errors = context.saved_tensors
+        return (errors @ weight) * gradient, errors.T @ (hidden * gradient), errors.sum(dim=0) * gradient, None
 
 
-def summed_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    """On a CPU, two passes over the logits, where `F.cross_entropy` makes six, most of them in fp32."""
-    return (
-        _SoftmaxLoss.apply(logits, labels) if is_eager_cpu(logits) else F.cross_entropy(logits, labels, reduction="sum")
-    )
+def linear_cross_entropy(hidden: Tensor, weight: Tensor, bias: Tensor, labels: Tensor) -> Tensor:
+    """The summed loss of a linear layer. On a CPU, the logits turn into their own gradient in place."""
+    if not is_eager_cpu(hidden):
+        return F.cross_entropy(F.linear(hidden, weight, bias), labels, reduction="sum")
+    dtype = compute_dtype(hidden)
+    return _LinearSoftmaxLoss.apply(hidden.to(dtype), weight.to(dtype), bias.to(dtype), labels)
 
 
 def attention_biases(layout: Layout, dtype: torch.dtype) -> list[Tensor | None]:

@@ -45,6 +45,13 @@ class _MaskedLanguageModel(StyleBertPreTrainedModel):
         self, packed: Packed, rows: Tensor | None, other_rows: Tensor | None = None, trace: Trace = UNTRACED
     ) -> tuple[Tensor, Tensor]:
         """Vocabulary logits for `rows` (all by default), and the hidden states of `other_rows`."""
+        projection, others = self.vocabulary_projection(packed, rows, other_rows, trace)
+        return F.linear(*projection), others
+
+    def vocabulary_projection(
+        self, packed: Packed, rows: Tensor | None, other_rows: Tensor | None = None, trace: Trace = UNTRACED
+    ) -> tuple[tuple[Tensor, Tensor, Tensor], Tensor]:
+        """`predict_tokens` up to its last step: the input, weight and bias of the output layer."""
         embeddings, head = self.bert.embeddings, self.cls.predictions
         features = vocabulary_features = None
         if self.config.feature_logits and len(embeddings.channels):
@@ -56,9 +63,8 @@ class _MaskedLanguageModel(StyleBertPreTrainedModel):
         else:
             both = self.bert.encode(packed, torch.cat([rows, other_rows]), trace, features=features)
             hidden, others = both.split([len(rows), len(other_rows)])
-        if vocabulary_features is None:
-            return head(hidden), others
-        return F.linear(head.transform(hidden), head.decoder.weight + vocabulary_features, head.decoder.bias), others
+        weight = head.decoder.weight if vocabulary_features is None else head.decoder.weight + vocabulary_features
+        return (head.transform(hidden), weight, head.decoder.bias), others
 
 
 class StyleBertForMaskedLM(_MaskedLanguageModel):

@@ -54,16 +54,16 @@ class TextCNN(SubEncoder):
 
 @register_sub_encoder("rnn")
 class AttentionRNN(SubEncoder):
-    """A bidirectional GRU with a skip connection, then attention pooling (Zhou et al. 2016).
+    """A bidirectional RNN with a skip connection, then attention pooling (Zhou et al. 2016).
 
-    The GRU is written out because `torch.compile` cannot trace `nn.GRU`. Both directions advance together.
+    It is written out because `torch.compile` cannot trace `nn.RNN`. Both directions advance together.
     """
 
     def __init__(self, alphabet: int, length: int, size: int) -> None:
         super().__init__(alphabet, length, size)
         self.symbols = nn.Embedding(alphabet, size, padding_idx=0)
-        self.input_gates = nn.Linear(size, 3 * size)  # reset, update, candidate; each is forward, then backward
-        self.state_gates = nn.ModuleList(nn.Linear(size // 2, 3 * (size // 2), bias=False) for _ in range(2))
+        self.from_input = nn.Linear(size, size)  # the forward half, then the backward half
+        self.from_state = nn.ModuleList(nn.Linear(size // 2, size // 2, bias=False) for _ in range(2))
         self.attention = nn.Linear(size, 1, bias=False)
         self.output_size = size
 
@@ -71,22 +71,16 @@ class AttentionRNN(SubEncoder):
         symbols = symbols.T  # [length, rows]
         present = (symbols > 0).unsqueeze(-1)
         embedded = self.symbols(symbols)
-        ahead, behind = self.input_gates(embedded).float().unflatten(-1, (3, 2, -1)).unbind(3)
-        inputs = torch.stack([ahead, behind.flip(0)], dim=1)  # [length, direction, rows, gate, size / 2]
-        active = torch.stack([present, present.flip(0)], dim=1).to(inputs.dtype)
-        weight = torch.stack([gates.get_parameter("weight").T for gates in self.state_gates])
-
-        state = torch.zeros_like(inputs[0, :, :, 0])
-        states = []
-        for step_inputs, step_active in zip(inputs.unbind(), active.unbind()):
-            input_reset, input_update, input_new = step_inputs.unbind(2)
-            reset, update, new = torch.bmm(state.to(weight.dtype), weight).float().chunk(3, dim=-1)
-            candidate = torch.addcmul(input_new, (input_reset + reset).sigmoid(), new).tanh()
-            # Padding zeroes the state, so the backward direction starts at the last symbol.
-            state = candidate.lerp(state, (input_update + update).sigmoid()) * step_active
-            states.append(state)
+        embedded = embedded.to(compute_dtype(embedded))
+        # With no input at padding, the backward state stays zero until it reaches the last symbol.
+        ahead, behind = (self.from_input(embedded) * present).chunk(2, dim=-1)
+        first, *rest = torch.stack([ahead, behind.flip(0)], dim=1).unbind()  # each [direction, rows, size / 2]
+        weight = torch.stack([layer.get_parameter("weight").T for layer in self.from_state]).to(embedded.dtype)
+        states = [first.tanh()]
+        for inputs in rest:
+            states.append(torch.baddbmm(inputs, states[-1], weight).tanh())
         ahead, behind = torch.stack(states).unbind(1)
-        hidden = torch.cat([ahead, behind.flip(0)], dim=-1).to(embedded.dtype) + embedded
+        hidden = torch.cat([ahead, behind.flip(0)], dim=-1) + embedded
         scores = self.attention(hidden.tanh()).masked_fill(~present, -1e4)
         return (scores.softmax(dim=0) * hidden).sum(dim=0)
 

@@ -16,7 +16,7 @@ from stylebert.data.examples import Examples
 from stylebert.data.masking import Masker
 from stylebert.data.randomness import derive
 from stylebert.modeling.config import StyleBertConfig
-from stylebert.modeling.kernels import summed_cross_entropy
+from stylebert.modeling.kernels import linear_cross_entropy
 from stylebert.modeling.packing import IGNORED, Packed, as_index, pack
 from stylebert.modeling.pretraining_heads import StyleBertForPreTraining
 from stylebert.settings import MaskingSettings
@@ -67,15 +67,19 @@ class MaskedObjective(nn.Module):
         super().__init__()
         self.model = model
 
-    def logits(self, inputs: MaskedInputs) -> list[tuple[Tensor, Tensor]]:
-        """Logits and labels, for the tokens and, if there are any, the pairs."""
-        first_tokens = None if inputs.pair_labels is None else inputs.packed.starts
-        logits, first_states = self.model.predict_tokens(inputs.packed, inputs.targets, first_tokens)
-        pairs = [] if inputs.pair_labels is None else [(self.model.predict_pairs(first_states), inputs.pair_labels)]
-        return [(logits, inputs.labels), *pairs]
+    def logits(self, inputs: MaskedInputs) -> tuple[Tensor, Tensor]:
+        """Logits and labels of the pairs if there are any, or else of the tokens."""
+        if inputs.pair_labels is None:
+            return self.model.predict_tokens(inputs.packed, inputs.targets)[0], inputs.labels
+        return self.model.predict_pairs(self.model.bert.encode(inputs.packed, inputs.packed.starts)), inputs.pair_labels
 
     def forward(self, inputs: MaskedInputs) -> list[Tensor]:
-        return [summed_cross_entropy(logits, labels) for logits, labels in self.logits(inputs)]
+        first_tokens = None if inputs.pair_labels is None else inputs.packed.starts
+        projection, first_states = self.model.vocabulary_projection(inputs.packed, inputs.targets, first_tokens)
+        losses = [linear_cross_entropy(*projection, inputs.labels)]
+        if inputs.pair_labels is not None:
+            losses.append(F.cross_entropy(self.model.predict_pairs(first_states), inputs.pair_labels, reduction="sum"))
+        return losses
 
 
 class HeldOut:
@@ -91,7 +95,7 @@ class HeldOut:
 
     @torch.no_grad()
     def _sums(self, batches: MaskedBatches, dtype: torch.dtype, rank: int, world_size: int) -> np.ndarray:
-        """[3, classes]: for each label of the last term, its count, summed loss and correct predictions."""
+        """[3, classes]: for each label, its count, summed loss and correct predictions."""
         device, size = self.objective.model.device, max(1, EVALUATION_TOKENS // batches.examples.length)
         sums = torch.zeros(3, self.objective.model.config.vocab_size, dtype=torch.float64, device=device)
         for start in range(rank * size, len(batches.examples), world_size * size):
@@ -99,7 +103,7 @@ class HeldOut:
             with autocast(device, dtype):
                 logits, labels = self.objective.logits(
                     send_to_device(batches(examples, derive(examples)).inputs, device)
-                )[-1]
+                )
                 losses = F.cross_entropy(logits, labels, reduction="none")
             values = torch.stack([labels != IGNORED, losses, logits.argmax(dim=1) == labels])
             sums.index_add_(1, labels.clamp(min=0), values.double())
