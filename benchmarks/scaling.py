@@ -70,9 +70,8 @@ def main() -> None:
             print(f"{megabytes} MB: resume and one step {measure(*train)}", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         (text := Path(scratch, "line.txt")).write_text("字" * (10**8 // 3), encoding="utf-8")
-        print(
-            f"One 100 MB line is refused in {measure('prepare', '--corpus', text, '--out', Path(scratch, 'out'), succeeds=False)}"
-        )
+        refusal = measure("prepare", "--corpus", text, "--out", Path(scratch, "out"), succeeds=False)
+        print(f"One 100 MB line is refused in {refusal}")
 
 
 if __name__ == "__main__":

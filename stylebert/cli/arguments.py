@@ -60,7 +60,8 @@ def build_parser() -> Parser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def add(group: Any, name: str, summary: str) -> Parser:
-        usage = "%(prog)s TASK [options]" if name == "finetune" else None
+        positional = {"finetune": " TASK", "inspect": " [TEXT ...]", "predict": " [TEXT ...]", "ablate": " STUDY.yaml"}
+        usage = f"%(prog)s{positional.get(name, '')} [options]"
         return group.add_parser(
             name, help=summary, description=summary, usage=usage, argument_default=argparse.SUPPRESS, allow_abbrev=False
         )

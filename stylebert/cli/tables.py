@@ -26,6 +26,7 @@ def print_tokens(inspected: Iterable[dict[str, Any]]) -> None:
             for token in tokens:
                 cells = [word if token is tokens[0] else "", f"{token['start']}:{token['end']}", *_features(token)]
                 if masked:
-                    cells += ["yes" * token["target"], " ".join(filter(None, _features(token["shown"])))]
+                    shown = _features(token["shown"])
+                    cells += ["yes" * token["target"], " ".join(filter(None, shown)) * (shown != _features(token))]
                 table.add_row(*map(Text, cells))  # Text: brackets in the input are not markup
         console.print(table)
