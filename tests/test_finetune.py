@@ -124,7 +124,8 @@ def test_the_best_epoch_is_kept_and_training_stops_early(pretrained, tmp_path):
         "classify", model=pretrained, out=tmp_path / "out", **files, epochs=30, patience=4, learning_rate=1e-3
     )
     history = [scores["accuracy"] for scores in result["evaluations"]]
-    assert len(history) == result["best_epoch"] + 4 < 30
+    assert len(history) == history.index(max(history)) + 1 + 4 < 30
+    assert history[result["best_epoch"] - 1] == max(history) > max(history[result["best_epoch"] :])
     assert evaluate(model=tmp_path / "out", data=files["dev"])["accuracy"] == max(history) > history[-1]
     assert result["dev_rows_in_train"] == 64
 

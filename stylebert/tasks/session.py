@@ -109,7 +109,7 @@ class Session:
     def _evaluate(self) -> dict[str, float]:
         predictions = self.predict_dev()
         scores = headline(self.task.score(self.dev, predictions))
-        if scores[self.task.metric] > max(self.predictions, default=-1):
+        if scores[self.task.metric] >= max(self.predictions, default=-1):
             self.predictions = {scores[self.task.metric]: predictions}
         return scores
 

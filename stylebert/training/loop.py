@@ -163,14 +163,13 @@ class Trainer:
         return steps | {"tokens": tokens, "tokens_per_second": round(tokens / max(self.progress.seconds, 1e-3))}
 
     def best_evaluation(self) -> dict[str, Any]:
-        return max(self.progress.evaluations, key=lambda scores: scores[str(self.job.keep_best)])
+        """On a tie the later one, which on a small dev set is the surer of its answers."""
+        return max(reversed(self.progress.evaluations), key=lambda scores: scores[str(self.job.keep_best)])
 
     def _finished(self) -> bool:
-        evaluations, patience = self.progress.evaluations, self.job.patience
-        stale = bool(
-            patience and evaluations and len(evaluations) - evaluations.index(self.best_evaluation()) > patience
-        )
-        return stale or self.done() >= 1
+        if self.job.patience and (scores := [e[str(self.job.keep_best)] for e in self.progress.evaluations]):
+            return len(scores) - scores.index(max(scores)) > self.job.patience or self.done() >= 1
+        return self.done() >= 1
 
     def _report(self, monitor: Monitor, started: float) -> None:
         """The only place that reads the loss back from the device. It runs before every save."""
