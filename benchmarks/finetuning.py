@@ -4,7 +4,7 @@
     python benchmarks/finetuning.py relation FILE --columns head,tail,relation,text
 
 Both get the same rows, token ids, batch size, precision, dropout, threads, allocator setting and fused AdamW.
-Loading the model, evaluating and saving are outside the timing for both.
+Loading the model, tokenizing, evaluating and saving are outside the timing for both.
 """
 
 import argparse
@@ -77,10 +77,12 @@ def main() -> None:
         config, task = describe_task(options.task, settings)
         rows = random.Random(0).sample(read_files(task, settings)[0].usable, options.rows)
         runtime = Runtime(settings)
-        model = build_model(task, config, settings)
-        started = time.perf_counter()
-        session = Session(task, model, settings, runtime, rows, rows[:1])
+        session = Session(task, build_model(task, config, settings), settings, runtime, rows, rows[:1])
         trainer = Trainer(session.job(), settings, runtime)
+        # Untimed: whoever goes first pays for the process's memory and kernels, which the others then reuse.
+        for step in range(2):
+            trainer.step(trainer.steps[trainer.total_steps + step])
+        started = time.perf_counter()
         for batches in trainer.steps.load(range(trainer.total_steps), runtime.device, None):
             trainer.step(batches)
         if torch.cuda.is_available():

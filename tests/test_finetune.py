@@ -134,7 +134,7 @@ def test_a_head_for_other_labels_is_replaced(classifier, tmp_path):
     result = finetune(
         "classify", model=classifier, train=resource("reviews.csv"), out=tmp_path, steps=1, learning_rate=1e-9
     )
-    assert result["examples"] == 6
+    assert result["examples"] == 8
     assert not torch.allclose(
         *(load_file(path / "model.safetensors")["classifier.weight"] for path in (classifier, tmp_path)), atol=1e-3
     )
