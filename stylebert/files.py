@@ -86,9 +86,14 @@ def read_stored_json(path: Path, newest_format: int | None = None) -> dict[str, 
         stored = json.loads(path.read_bytes())
     except ValueError as error:
         raise InputError(f"{path}: the file is damaged ({error}). Copy it again.") from None
-    if newest_format is not None and stored.get("format_version", 0) > newest_format:
-        raise InputError(f"{path}: written by a newer StyleBERT (format {stored['format_version']}). Upgrade it.")
+    if newest_format is not None:
+        check_format(path, stored, newest_format)
     return stored
+
+
+def check_format(name: str | Path, stored: dict[str, Any], newest_format: int) -> None:
+    if stored.get("format_version", 0) > newest_format:
+        raise InputError(f"{name}: written by a newer StyleBERT (format {stored['format_version']}). Upgrade it.")
 
 
 def flush_to_disk(path: Path) -> None:

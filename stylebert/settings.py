@@ -108,6 +108,11 @@ class CorpusSettings(LexiconSettings):
     documents: Literal["auto", "line", "paragraph", "file"] = setting("auto", "what a document is in plain text")
     workers: Annotated[int, Field(ge=0)] | None = setting(None, "processes for data work (default: automatic)")
 
+    def preparing(self, sources: list[str], out: Path, model: str | None) -> "PrepareSettings":
+        """How other sources are prepared with these reading options."""
+        shared = self.model_dump(include=CorpusSettings.model_fields.keys() - {"corpus", "out"})
+        return PrepareSettings(corpus=sources, out=str(out), model=model, **shared)
+
 
 class PrepareSettings(CorpusSettings):
     model: Name | None = setting(None, "use this model's vocabulary (default: build one from the corpus)")
@@ -200,6 +205,9 @@ class PretrainSettings(MaskingSettings, TrainSettings, CorpusSettings):
     positions: Literal["absolute", "rotary"] | None = setting(None, "of a new model (default: rotary)")
     feature_logits: bool | None = setting(None, "tokens' output embeddings include their features")
     pair_task: Literal["none", "nsp", "sop"] = setting("none", "next-sentence or sentence-order prediction")
+    denoise_layers: Count | None = setting(
+        None, "predict no tokens: this many layers learn to give --init's states for the text before replacement"
+    )
     dev: Paths | None = setting(None, "held-out text (default: the last 1% of the corpus, up to 250,000 tokens)")
     eval_every: Count = setting(1000, "steps between held-out evaluations")
 
@@ -210,6 +218,8 @@ class PretrainSettings(MaskingSettings, TrainSettings, CorpusSettings):
 
     @model_validator(mode="after")
     def _fill_defaults(self) -> Self:
+        if self.denoise_layers and (not self.init or self.pair_task != "none"):
+            raise ValueError("--denoise-layers needs a model to learn from (--init), and no --pair-task.")
         if self.init:
             if clash := [name for name in ("size", "vocabulary") if getattr(self, name)]:
                 raise ValueError(f"--init and --{clash[0]} exclude each other: the checkpoint decides that.")

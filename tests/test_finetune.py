@@ -176,6 +176,17 @@ def test_a_pretrained_model_fills_masks_and_gives_vectors(cli, pretrained):
         Predictor(pretrained)(" ")
 
 
+def test_each_mask_of_a_long_text_is_filled_once_from_the_window_around_it(pretrained):
+    tokens = ["[MASK]" if place % 23 == 0 else character for place, character in enumerate("今天天气很好。" * 30)]
+    predictor = Predictor(pretrained, precision="fp32")
+    masks = predictor("".join(tokens))["masks"]
+    for mask, place in zip(masks, range(0, len(tokens), 23), strict=True):
+        start = min(max(place - 31, 0), len(tokens) - 62)
+        alone = predictor("".join(tokens[start : start + 62]))["masks"][tokens[start:place].count("[MASK]")]
+        assert mask["candidates"][0]["probability"] == pytest.approx(alone["candidates"][0]["probability"], abs=1e-4)
+    assert predictor("没有")["masks"] == []
+
+
 @pytest.mark.hub
 @pytest.mark.slow
 def test_a_warm_started_nsp_head_keeps_its_skill(cli, tmp_path):

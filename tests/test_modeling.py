@@ -20,7 +20,7 @@ from stylebert.data.examples import Examples
 from stylebert.data.masking import Masker
 from stylebert.data.randomness import derive
 from stylebert.modeling.encoder import Trace
-from stylebert.modeling.kernels import attend, attention_biases, dropout, linear_cross_entropy
+from stylebert.modeling.kernels import attend, attention_biases, dropout, freeze_linear_layers, linear_cross_entropy
 from stylebert.modeling.packing import IGNORED, layout_by_length, pack
 from stylebert.settings import MaskingSettings
 from stylebert.tasks.masked_lm import MaskedBatches, MaskedObjective
@@ -231,6 +231,16 @@ def test_activation_checkpointing_gives_the_same_gradients(build, inputs):
         model.gradient_checkpointing_enable()
     assert model.bert.encoder.gradient_checkpointing
     assert_close(*results)
+
+
+def test_frozen_linear_layers_give_the_same_states(build, inputs):
+    model = build(StyleBertModel).eval()
+    with torch.no_grad():
+        for name, bias in model.named_parameters():
+            bias += name.endswith("bias") * torch.randn_like(bias)
+        expected = model(**inputs).last_hidden_state
+        freeze_linear_layers(model.encoder, torch.float32)
+        assert_close(model(**inputs).last_hidden_state, expected, atol=1e-4, rtol=0)
 
 
 def test_incomplete_and_newer_models_are_refused(build, tmp_path):

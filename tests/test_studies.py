@@ -8,10 +8,13 @@ from conftest import SAMPLE, write
 from scipy import stats
 
 from stylebert import Predictor, ablate, pretrain
+from stylebert.data.corpus import token_counts
 from stylebert.files import resource
+from stylebert.settings import PretrainSettings
 from stylebert.studies.run import _execute_all
 from stylebert.studies.statistics import compare
 from stylebert.studies.study import Study, plan
+from stylebert.tasks.pretrain import build_model, describe_model
 
 AWKWARD = "=<b>all & $four$</b>"
 FONT = Path("/usr/share/fonts/truetype/arphic/ukai.ttc")
@@ -72,7 +75,7 @@ def test_a_bad_variant_is_refused_before_any_run(cli, tmp_path, changes, message
 
 def test_the_shipped_study_is_valid(tmp_path):
     path = Path(__file__).parent.parent / "finetune" / "channels-study.yaml"
-    assert len(plan(Study.resolve(path), path, tmp_path)) == 21
+    assert len(plan(Study.resolve(path), path, tmp_path)) == 24
 
 
 @pytest.mark.skipif(not FONT.exists(), reason="needs Debian's fonts-arphic-ukai")
@@ -83,3 +86,18 @@ def test_font_images_are_stored_with_the_model(prepared, encoder, tmp_path):
     images = Predictor(tmp_path / "out").model.bert.embeddings.channels["font"].table
     one, many = (images[encoder.lexicon.glyph_rows[ord(character)]].view(24, 24) > 100 for character in "一疆")
     assert 0 < one.any(dim=1).sum() < 6 < 16 < many.any(dim=1).sum()
+
+
+def test_one_seed_gives_every_choice_of_channels_the_same_encoder(prepared, encoder):
+    def start(channels):
+        settings = PretrainSettings.resolve(corpus=prepared, out="", size="tiny", channels=channels)
+        return build_model(settings, describe_model(settings), encoder, token_counts(prepared)).state_dict()
+
+    control, full = start("char"), start("char,pinyin,chaizi")
+    assert all(weight.equal(full[name]) for name, weight in control.items())
+
+
+def test_words_beside_a_prepared_corpus_are_refused_not_ignored(cli, prepared, tmp_path):
+    base = STUDY["base"] | {"corpus": str(prepared), "words": str(write(tmp_path / "words.txt", "天气很好"))}
+    study = write(tmp_path / "study.yaml", yaml.safe_dump(STUDY | {"base": base}))
+    assert "already prepared" in cli("ablate", study, "--out", tmp_path / "out", fails=True)

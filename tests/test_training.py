@@ -118,6 +118,19 @@ def test_muon_equals_torchs():
     assert all((own - other).norm() < 0.04 * other.norm() for own, other in zip(ours, theirs))  # torch's is in bf16
 
 
+@pytest.mark.parametrize("shape", [(64, 256), (256, 64), (64, 64)])
+@pytest.mark.parametrize("rank", [1, 8, 64])
+def test_orthogonalising_applies_the_polynomial_to_each_singular_value(shape, rank):
+    torch.manual_seed(0)
+    matrix = (torch.randn(shape[0], rank) * torch.logspace(0, -4, rank)) @ torch.randn(rank, shape[1])
+    left, values, right = torch.linalg.svd(matrix.double() / matrix.norm(), full_matrices=False)
+    for _ in range(5):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    expected = left * values @ right
+    got = Muon([matrix], 0.1, 0, torch.float32)._orthogonalize(matrix[None].clone())[0]
+    assert (got - expected).norm() < 0.01 * expected.norm()
+
+
 @pytest.mark.parametrize("schedule", ["linear", "cosine", "constant"])
 def test_schedules_decay_as_transformers_do(schedule):
     from transformers import get_scheduler

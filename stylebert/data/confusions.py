@@ -7,8 +7,8 @@ from itertools import chain
 
 import numpy as np
 
-from stylebert.arrays import bounds_of, code_points
-from stylebert.text.encoder import GLYPH, PINYIN, TextEncoder
+from stylebert.arrays import bounds_of, code_points, ranges
+from stylebert.text.encoder import GLYPH, PINYIN, TOKEN, TextEncoder
 from stylebert.text.lexicon import common_characters
 
 # A component that more common characters than this share is a radical, and says little about the look.
@@ -72,7 +72,18 @@ class Confusions:
             lists.append(self._tokens(alike))
         return Choices.of(lists)
 
+    def _table(self, kind: str, ids: np.ndarray) -> tuple[Choices, np.ndarray]:
+        return (self._sound, ids[PINYIN]) if kind == "sound" else (self._shape, ids[GLYPH])
+
     def pick(self, kind: str, ids: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """For [3, tokens] ids, another token of the `sound` or `shape` kind; -1 where there is none."""
-        table, rows = (self._sound, ids[PINYIN]) if kind == "sound" else (self._shape, ids[GLYPH])
-        return table.pick(rows, draws, avoid=ids[0])
+        table, rows = self._table(kind, ids)
+        return table.pick(rows, draws, avoid=ids[TOKEN])
+
+    def chances(self, kind: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Every token that has replacements, beside each of them and the chance that `pick` gives it."""
+        table, rows = self._table(kind, self.encoder.defaults)
+        counts = table.bounds[rows + 1] - table.bounds[rows]
+        tokens, alikes = np.repeat(np.arange(len(rows)), counts), table.options[ranges(table.bounds[rows], counts)]
+        tokens, alikes = tokens[tokens != alikes], alikes[tokens != alikes]
+        return tokens, alikes, 1 / np.bincount(tokens)[tokens]

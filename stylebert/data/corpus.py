@@ -1,6 +1,6 @@
 """A prepared corpus: memory-mapped tokens and the document bounds among them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,11 @@ MAX_HELD_OUT_TOKENS = 250_000
 
 def is_prepared(folder: str | Path) -> bool:
     return Path(folder, MANIFEST).is_file() and Path(folder, TOKENS_FILE).is_file()
+
+
+def is_one_prepared(sources: Sequence[str]) -> bool:
+    """A prepared corpus cannot be mixed with others."""
+    return len(sources) == 1 and is_prepared(sources[0])
 
 
 def token_rows(encoded: Encoded) -> np.ndarray:

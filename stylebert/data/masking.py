@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -36,8 +37,10 @@ class Masker:
         reserved = [len(token) > 2 and token[0] + token[-1] in ("[]", "<>") for token in encoder.tokens]
         self.ordinary_tokens = np.flatnonzero(~np.array(reserved))
 
-    def __call__(self, tokens: np.ndarray, maskable: np.ndarray, keys: np.ndarray) -> Masked:
-        """`tokens` is [rows, length, 4]. A row's result depends only on that row and its key."""
+    def __call__(
+        self, tokens: np.ndarray, maskable: np.ndarray, keys: np.ndarray, rates: np.ndarray | None = None
+    ) -> Masked:
+        """`tokens` is [rows, length, 4]. A row's result depends only on that row, its key and any rate of its own."""
         length = maskable.shape[1]
         position_keys = mix(keys[:, None], np.arange(length)).ravel()
         ids = np.ascontiguousarray(tokens.reshape(-1, 4).T[:FLAGS])
@@ -48,7 +51,7 @@ class Masker:
         unit_start = word_start
         if self.settings.masking == "macbert":
             unit_start = word_start & self._ngram_starts(word_start, position_keys) | span_start
-        targets = self._choose(unit_start, maskable, position_keys)
+        targets = self._choose(unit_start, maskable, position_keys, self.settings.mask_rate if rates is None else rates)
         original = ids[:, targets]
         tallies = Counter(text=int(maskable.sum()), targets=len(targets))
         shown = self._replace(original, word_start.ravel()[targets], position_keys[targets], tallies)
@@ -72,7 +75,8 @@ class Masker:
         np.put_along_axis(begins, np.minimum(sizes.cumsum(axis=1), length), True, axis=1)
         return np.take_along_axis(begins, word_start.cumsum(axis=1) - 1, axis=1)
 
-    def _choose(self, unit_start: np.ndarray, maskable: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    @staticmethod
+    def _choose(unit_start: np.ndarray, maskable: np.ndarray, keys: np.ndarray, rates: Any) -> np.ndarray:
         """Takes each row's units in random order up to its budget, and always at least one."""
         starts = np.flatnonzero(unit_start)
         sizes = np.add.reduceat(maskable.ravel(), starts, dtype=np.int64)
@@ -82,9 +86,7 @@ class Masker:
         text = maskable.sum(axis=1)
         before = bounds_of(sizes)[:-1] - bounds_of(text)[rows]
         # The unit that straddles the budget is taken in proportion, so the rate is exact on average.
-        taken = (before == 0) | (
-            before + sizes * uniform(keys[starts], _ROUNDING) < self.settings.mask_rate * text[rows]
-        )
+        taken = (before == 0) | (before + sizes * uniform(keys[starts], _ROUNDING) < (rates * text)[rows])
         return np.sort(ranges(starts[taken], sizes[taken]))
 
     def _replace(self, ids: np.ndarray, word_start: np.ndarray, keys: np.ndarray, tallies: Counter[str]) -> np.ndarray:

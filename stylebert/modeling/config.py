@@ -5,6 +5,7 @@ from typing import Any
 from transformers import BertConfig
 
 from stylebert.errors import InputError
+from stylebert.files import check_format
 
 FORMAT_VERSION = 1
 
@@ -47,6 +48,5 @@ class StyleBertConfig(BertConfig):
             raise InputError(f"{name}: not a BERT or StyleBERT model (its type is {stored.get('model_type')}).")
         if stored.get("position_embedding_type", "absolute") != "absolute" or stored.get("is_decoder"):
             raise InputError(f"{name}: only BERT encoders with absolute positions can be loaded.")
-        if stored.get("format_version", 0) > FORMAT_VERSION:
-            raise InputError(f"{name}: written by a newer StyleBERT (format {stored['format_version']}). Upgrade it.")
+        check_format(name, stored, FORMAT_VERSION)
         return stored | {"model_type": cls.model_type}, unused

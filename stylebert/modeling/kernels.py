@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.attention.varlen import varlen_attn
 
 from stylebert.modeling.packing import IGNORED, Layout
@@ -32,6 +32,32 @@ def dropout(values: Tensor, rate: float) -> Tensor:
     threshold = round(rate * 2**16) - 2**15
     kept = draws[: values.numel()].clamp_(max(threshold - 1, -(2**15)), threshold).sub_(threshold - 1)
     return values * kept.view(values.shape).to(values.dtype).mul_(1 / (1 - rate))
+
+
+class _BlockedLinear(nn.Module):
+    """A linear layer whose weight is stored in oneDNN's blocked layout, as `torch.compile` stores a frozen one."""
+
+    USUAL_ROWS = 64
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), self.USUAL_ROWS)
+        self.bias = layer.bias.detach()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "none", [], "")
+
+
+def freeze_linear_layers(module: nn.Module, dtype: torch.dtype) -> None:
+    """For inference only. Does once the cast or the reordering that each call would otherwise do to the weights."""
+    has_onednn = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    for name, child in module.named_children():
+        if not isinstance(child, nn.Linear):
+            freeze_linear_layers(child, dtype)
+        elif has_onednn and child.weight.is_cpu and dtype == torch.float32:
+            setattr(module, name, _BlockedLinear(child))
+        else:
+            child.to(dtype)
 
 
 class _LinearSoftmaxLoss(torch.autograd.Function):

@@ -14,11 +14,11 @@ from typing import Any
 import torch
 
 from stylebert.console import log
-from stylebert.data.corpus import is_prepared
+from stylebert.data.corpus import is_one_prepared
 from stylebert.data.prepare import exit_with_parent, prepare_corpus
 from stylebert.files import write_json
 from stylebert.folders import claim
-from stylebert.settings import FINETUNE_SETTINGS, AblateSettings, PrepareSettings, PretrainSettings, TrainSettings
+from stylebert.settings import FINETUNE_SETTINGS, AblateSettings, PretrainSettings, TrainSettings
 from stylebert.studies.report import write_reports
 from stylebert.studies.statistics import summarize
 from stylebert.studies.study import Run, Study, finetuning_options, folder_name, plan
@@ -56,13 +56,13 @@ def ablate(study: str | Path, config: str | Path | None = None, **options: Any) 
 
 def _prepare_once(settings: PretrainSettings, folder: Path) -> dict[str, Any]:
     """The settings that make a run read the study's prepared data."""
-    shared = settings.model_dump(include={"words", "readings", "text_field", "documents", "workers"})
-    changes: dict[str, Any] = {"words": None, "readings": None}
+    # Beside a corpus that is already prepared, these stay, and the run refuses them.
+    changes: dict[str, Any] = {} if is_one_prepared(settings.corpus) else {"words": None, "readings": None}
     model = settings.init or settings.vocabulary
     for role in ("corpus", "dev"):
         if sources := getattr(settings, role):
-            if not is_prepared(sources[0]):
-                prepare_corpus(PrepareSettings(corpus=sources, out=str(folder / role), model=model, **shared))
+            if not is_one_prepared(sources):
+                prepare_corpus(settings.preparing(sources, folder / role, model))
                 sources = [str(folder / role)]
             changes[role], model = sources, sources[0]
     return changes

@@ -16,8 +16,9 @@ from stylebert.folders import claim
 from stylebert.modeling.packing import Packed
 from stylebert.modeling.task_heads import TaskModel
 from stylebert.modeling.tokenizer import StyleBertTokenizer
-from stylebert.settings import ExportSettings
-from stylebert.tasks.inference import Predictor
+from stylebert.settings import ExportSettings, PredictorSettings
+from stylebert.tasks.inference import load_task
+from stylebert.tasks.models import load_trained
 from stylebert.tasks.onnx_model import INPUT_NAMES, ONNX_FILE, OnnxModel, import_extra, padded_inputs
 from stylebert.tasks.running import pack_windows
 from stylebert.tasks.task import Task
@@ -56,8 +57,8 @@ def export(config: str | Path | None = None, **options: Any) -> dict[str, Any]:
         import_extra(name)
     if Path(settings.model, ONNX_FILE).exists():
         raise InputError(f"{settings.model} is already exported. Give the trained model's folder.")
-    predictor, out = Predictor(settings.model, device="cpu", precision="fp32"), Path(settings.out)
-    model, task = predictor.model, predictor.task
+    (model_config, task), out = load_task(PredictorSettings(model=settings.model)), Path(settings.out)
+    model = load_trained(task.model_class, settings.model, model_config, task.encoder)
     room = min(40, model.config.max_position_embeddings - 3)
     check = _sample(task, slice(3, 9), room)
     with torch.no_grad():

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
 from stylebert.console import log
 from stylebert.data.corpus import Corpus, is_prepared
@@ -15,11 +14,13 @@ from stylebert.data.documents import in_chunks, read_documents
 from stylebert.data.typos import Typos
 from stylebert.errors import InputError
 from stylebert.folders import claim
+from stylebert.modeling.config import StyleBertConfig
+from stylebert.modeling.kernels import freeze_linear_layers
 from stylebert.modeling.pretraining_heads import StyleBertForMaskedLM
 from stylebert.settings import EvaluateSettings, PredictorSettings
 from stylebert.tasks.labelled import Labelled
 from stylebert.tasks.masked_lm import HeldOut
-from stylebert.tasks.models import load_config, load_trained
+from stylebert.tasks.models import check_length, load_config, load_trained
 from stylebert.tasks.onnx_model import ONNX_FILE, OnnxModel
 from stylebert.tasks.pretrained import FillMask, Vectors
 from stylebert.tasks.registry import TASKS
@@ -30,20 +31,23 @@ from stylebert.text.encoder import TextEncoder
 from stylebert.training.hardware import choose_device, choose_dtype, reuse_freed_memory
 
 
+def load_task(settings: PredictorSettings) -> tuple[StyleBertConfig, Task]:
+    """What a model was fine-tuned for, or else what any model can do."""
+    config, encoder = load_config(settings.model), TextEncoder.load(settings.model)
+    if config.task and not settings.vectors:
+        return config, TASKS[config.task["name"]](config.task, encoder)
+    limits = {"max_length": config.pretrained_length or config.max_position_embeddings, "top_k": settings.top_k}
+    return config, (Vectors if settings.vectors else FillMask)(limits, encoder)
+
+
 class Predictor:
     """A loaded model. The options are those of `stylebert predict`."""
 
     def __init__(self, model: str | Path, **options: Any) -> None:
         settings = PredictorSettings.resolve(model=model, **options)
-        config, encoder = load_config(settings.model), TextEncoder.load(settings.model)
+        config, self.task = load_task(settings)
         self.device = choose_device(settings)
         self.dtype = choose_dtype(settings, self.device)
-        self.task: Task
-        if config.task and not settings.vectors:
-            self.task = TASKS[config.task["name"]](config.task, encoder)
-        else:
-            limits = {"max_length": config.pretrained_length or config.max_position_embeddings, "top_k": settings.top_k}
-            self.task = (Vectors if settings.vectors else FillMask)(limits, encoder)
         reuse_freed_memory()
         self.model: Any
         if Path(settings.model, ONNX_FILE).exists():
@@ -53,11 +57,8 @@ class Predictor:
                 )
             self.model, self.device = OnnxModel(Path(settings.model)), torch.device("cpu")
             return
-        self.model = load_trained(self.task.model_class, settings.model, config, encoder).to(self.device)
-        # What autocast would do to these weights on every call, done once.
-        for layer in self.model.base_model.encoder.modules():
-            if isinstance(layer, nn.Linear):
-                layer.to(self.dtype)
+        self.model = load_trained(self.task.model_class, settings.model, config, self.task.encoder).to(self.device)
+        freeze_linear_layers(self.model.base_model.encoder, self.dtype)
 
     def __call__(self, inputs: Any) -> Any:
         """A prediction for one input (a string, tuple or dict), or a list of them for a list."""
@@ -117,8 +118,7 @@ def _evaluate_pretrained(settings: EvaluateSettings) -> dict[str, Any]:
     if settings.typos or settings.report:
         raise InputError(f"{settings.model} is not fine-tuned, and --typos and --report need labels.")
     config, encoder = load_config(settings.model), TextEncoder.load(settings.model)
-    if config.positions == "absolute" and settings.max_length > config.max_position_embeddings:
-        raise InputError(f"The model reads at most {config.max_position_embeddings} tokens. Lower --max-length.")
+    check_length(config, settings.max_length)
     if is_prepared(settings.data):
         if TextEncoder.load(settings.data).digest != encoder.digest:
             raise InputError(f"{settings.data}: prepared for another vocabulary. Give the raw text.")

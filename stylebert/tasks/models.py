@@ -100,7 +100,11 @@ def apply_settings(config: StyleBertConfig, settings: TrainSettings) -> None:
         config.hidden_dropout_prob = config.attention_probs_dropout_prob = settings.dropout
     if settings.attention_dropout is not None:
         config.attention_probs_dropout_prob = settings.attention_dropout
-    if config.positions == "absolute" and settings.max_length > config.max_position_embeddings:
+    check_length(config, settings.max_length)
+
+
+def check_length(config: StyleBertConfig, max_length: int) -> None:
+    if config.positions == "absolute" and max_length > config.max_position_embeddings:
         raise InputError(f"The model reads at most {config.max_position_embeddings} tokens. Lower --max-length.")
 
 

@@ -18,7 +18,6 @@ from stylebert.tasks.report import headline
 from stylebert.tasks.running import pack_windows, predictions_of, run_windows
 from stylebert.tasks.task import Prediction, Record, Task, Window
 from stylebert.training.batches import Batch
-from stylebert.training.hardware import has_fused_attention
 from stylebert.training.loop import Job
 from stylebert.training.runtime import Runtime
 
@@ -53,9 +52,7 @@ class Session:
         if not self.train:
             raise InputError(f"{settings.train}: no row can be learnt from. See the rows named above.")
         self.windows, self.dev_windows = task.windows(self.train), task.windows(dev)
-        self.fused = (
-            has_fused_attention(runtime.device, runtime.dtype) and not model.config.attention_probs_dropout_prob
-        )
+        self.fused = runtime.fuses_attention(model.config.attention_probs_dropout_prob)
         self.typos = Typos(task.encoder, "sound", settings.typos) if settings.typos else None
         self.predictions: dict[float, list[Prediction]] = {}  # of the best epoch so far, under its score
         self.features: Tensor | None = None

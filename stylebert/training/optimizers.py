@@ -48,15 +48,25 @@ class Muon(torch.optim.Optimizer):
         self.dtype = torch.float32 if dtype == torch.float16 else dtype  # gradients would underflow in fp16
 
     def _orthogonalize(self, matrices: Tensor) -> Tensor:
-        a, b, c = self.COEFFICIENTS
         tall = matrices.shape[1] > matrices.shape[2]
         matrices = matrices.div_(matrices.norm(dim=(1, 2), keepdim=True).clamp_(min=1e-7))
-        for _ in range(self.ITERATIONS):
+        # An oblong matrix is cheaper to iterate through its small Gram matrix, which 16 bits are too coarse for.
+        together = self.ITERATIONS if self.dtype == torch.float32 and matrices.shape[1] != matrices.shape[2] else 1
+        for _ in range(self.ITERATIONS // together):
             gram = matrices.mT @ matrices if tall else matrices @ matrices.mT
-            polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
-            polynomial.diagonal(dim1=1, dim2=2).add_(a)
-            matrices = matrices @ polynomial if tall else polynomial @ matrices
+            product = factor = self._polynomial(gram)
+            for _ in range(together - 1):
+                gram = factor @ gram @ factor
+                factor = self._polynomial(gram)
+                product = product @ factor if tall else factor @ product
+            matrices = matrices @ product if tall else product @ matrices
         return matrices
+
+    def _polynomial(self, gram: Tensor) -> Tensor:
+        a, b, c = self.COEFFICIENTS
+        polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        polynomial.diagonal(dim1=1, dim2=2).add_(a)
+        return polynomial
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]

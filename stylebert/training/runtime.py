@@ -59,6 +59,11 @@ class Runtime:
     def autocast(self) -> torch.autocast:
         return autocast(self.device, self.dtype)
 
+    def fuses_attention(self, attention_dropout: float) -> bool:
+        """The variable-length kernel needs 16 bits and an Ampere card or newer, and has no dropout."""
+        capable = self.device.type == "cuda" and torch.cuda.get_device_capability(self.device)[0] >= 8
+        return capable and self.dtype != torch.float32 and not attention_dropout
+
     def gather(self, value: Result) -> list[Result]:
         """Every process's value, by rank."""
         if self.world_size == 1:
