@@ -26,4 +26,4 @@ lint: install
 gpu: install
 	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'no CUDA device'"
 	$(BIN)/pytest -m gpu
-	$(BIN)/python benchmarks/pretraining.py
+	$(BIN)/python benchmarks/run.py --only steps --out runs/benchmarks

@@ -1,99 +1,118 @@
-"""A fine-tuning epoch against transformers' Trainer with dynamic padding.
+"""A fine-tuning epoch of each task's recipe, against transformers' Trainer with dynamic padding.
 
-    python benchmarks/finetuning.py classify FILE [--rows 320]
-    python benchmarks/finetuning.py relation FILE --columns head,tail,relation,text
-
-Both get the same rows, token ids, batch size, precision, dropout, threads, allocator setting and fused AdamW.
-Loading the model, tokenizing, evaluating and saving are outside the timing for both.
+Both get the same rows, token ids, batch size, precision, dropout, threads, allocator setting and fused AdamW, and
+one untimed batch first. Loading the model, tokenizing, evaluating and saving are outside the timing for both.
 """
 
-import argparse
 import random
 import tempfile
-import time
+from functools import partial
+from pathlib import Path
 
 import torch
 import transformers
-from harness import BERT, report
+from harness import BERT, apart, compare
 
-from stylebert.settings import FINETUNE_SETTINGS
+from stylebert.settings import FINETUNE_SETTINGS, SIZES
 from stylebert.tasks.finetune import build_model, describe_task, read_files
 from stylebert.tasks.session import Session
 from stylebert.training.loop import Trainer
 from stylebert.training.runtime import Runtime
 
-
-class EpochTimer(transformers.TrainerCallback):
-    def on_epoch_begin(self, *args, **kwargs):
-        self.started = time.perf_counter()
-
-    def on_epoch_end(self, *args, **kwargs):
-        self.seconds = time.perf_counter() - self.started
+RECIPES = Path(__file__).parent.parent / "finetune"
+PEERS = {"nsp": "NextSentencePrediction", "ner": "TokenClassification", "qa": "QuestionAnswering"}
 
 
-def peer_seconds(session: Session, scratch: str, grouped: bool) -> float:
-    rows = [
-        {"input_ids": w.ids[0].tolist(), "labels": int(session.task.target(session.train[w.record], w)[0])}
-        for w in session.windows
-    ]
-    runtime, timer = session.runtime, EpochTimer()
-    arguments = transformers.TrainingArguments(
-        scratch,
-        per_device_train_batch_size=session.settings.batch_size,
-        num_train_epochs=1,
-        bf16=runtime.dtype == torch.bfloat16,
-        use_cpu=runtime.device.type == "cpu",
-        optim="adamw_torch_fused",
-        save_strategy="no",
-        disable_tqdm=True,
-        train_sampling_strategy="group_by_length" if grouped else "random",
-    )
-    model = transformers.BertForSequenceClassification.from_pretrained(BERT, num_labels=len(session.task.labels))
-    collator = transformers.DataCollatorWithPadding(transformers.BertTokenizer.from_pretrained(BERT))
-    trainer = transformers.Trainer(model, arguments, collator, rows, callbacks=[timer])
-    trainer.remove_callback(transformers.PrinterCallback)
-    trainer.train()
-    return timer.seconds
+def save_mini_bert(folder: Path) -> str:
+    """Random weights, which are as quick as any."""
+    layers, width = SIZES["mini"]
+    shape = {"hidden_size": width, "intermediate_size": 4 * width, "num_attention_heads": width // 64}
+    torch.manual_seed(0)
+    config = transformers.BertConfig.from_pretrained(BERT, num_hidden_layers=layers, **shape)
+    transformers.BertForPreTraining(config).save_pretrained(folder)
+    transformers.BertTokenizer.from_pretrained(BERT).save_pretrained(folder)
+    return str(folder)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=["classify", "relation"])
-    parser.add_argument("file")
-    parser.add_argument("--columns")
-    parser.add_argument("--rows", type=int, default=320)
-    parser.add_argument("--max-length", type=int, default=256)
-    options = parser.parse_args()
-    transformers.logging.set_verbosity_error()
-    with tempfile.TemporaryDirectory() as scratch:
-        settings = FINETUNE_SETTINGS[options.task].resolve(
-            model=BERT,
-            train=options.file,
-            out=scratch,
-            columns=options.columns,
-            epochs=1,
-            max_length=options.max_length,
-        )
-        config, task = describe_task(options.task, settings)
-        rows = random.Random(0).sample(read_files(task, settings)[0].usable, options.rows)
-        runtime = Runtime(settings)
-        session = Session(task, build_model(task, config, settings), settings, runtime, rows, rows[:1])
-        trainer = Trainer(session.job(), settings, runtime)
-        # Untimed: whoever goes first pays for the process's memory and kernels, which the others then reuse.
-        for step in range(2):
-            trainer.step(trainer.steps[trainer.total_steps + step])
-        started = time.perf_counter()
-        for batches in trainer.steps.load(range(trainer.total_steps), runtime.device, None):
+def sample(name: str, given: dict, count: int):
+    settings = FINETUNE_SETTINGS[name].resolve(RECIPES / f"{name}.yaml", **given, out="", epochs=1)
+    config, task = describe_task(name, settings)
+    rows = list(filter(task.learnable, read_files(task, settings)[0].usable))
+    return settings, config, task, random.Random(0).sample(rows, count), Runtime(settings)
+
+
+def ours(name: str, given: dict, count: int):
+    settings, config, task, rows, runtime = sample(name, given, count)
+    job = Session(task, build_model(task, config, settings), settings, runtime, rows, []).job()
+
+    def work(steps=None):
+        trainer = Trainer(job, settings, runtime)
+        for batches in trainer.steps.load(range(steps or trainer.total_steps), runtime.device, None):
             trainer.step(batches)
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
-        seconds = {"StyleBERT, four channels": time.perf_counter() - started}
-        del trainer
-        seconds["Trainer, dynamic padding"] = peer_seconds(session, scratch, grouped=False)
-        seconds["Trainer, dynamic padding, grouped by length"] = peer_seconds(session, scratch, grouped=True)
-    title = f"{options.task}, {options.rows} rows, batch {settings.batch_size}, {runtime.dtype}"
-    report(title, "rows/s", {name: options.rows / taken for name, taken in seconds.items()}, "Trainer, dynamic padding")
+        return count
+
+    work(steps=1)
+    return work
 
 
-if __name__ == "__main__":
-    main()
+def theirs(name: str, given: dict, count: int, by_length: bool = False):
+    """Sorting the rows is the best that grouping by length can do."""
+    settings, config, task, rows, runtime = sample(name, given, count)
+    task.configure(config)
+    examples = []
+    for window in task.windows(rows):
+        target = task.target(rows[window.record], window).tolist()
+        labels = {"labels": target if name == "ner" else target[0]}
+        if name == "qa":
+            labels = dict(zip(("start_positions", "end_positions"), target[0]))
+        examples.append({"input_ids": window.ids[0].tolist(), "token_type_ids": window.token_types.tolist(), **labels})
+    model_class = getattr(transformers, f"BertFor{PEERS.get(name, 'SequenceClassification')}")
+    model = model_class.from_pretrained(settings.model, num_labels=config.num_labels)
+    collator = (
+        transformers.DataCollatorForTokenClassification if name == "ner" else transformers.DataCollatorWithPadding
+    )
+    collate = collator(transformers.BertTokenizer.from_pretrained(settings.model))
+
+    def work(examples=examples):
+        with tempfile.TemporaryDirectory() as scratch:
+            arguments = transformers.TrainingArguments(
+                scratch,
+                per_device_train_batch_size=settings.batch_size,
+                num_train_epochs=1,
+                bf16=runtime.dtype == torch.bfloat16,
+                use_cpu=runtime.device.type == "cpu",
+                optim="adamw_torch_fused",
+                save_strategy="no",
+                disable_tqdm=True,
+                train_sampling_strategy="sequential" if by_length else "random",
+            )
+            ordered = sorted(examples, key=lambda example: -len(example["input_ids"])) if by_length else examples
+            transformers.Trainer(model, arguments, collate, ordered).train()
+        return count
+
+    work(examples[: settings.batch_size])
+    return work
+
+
+def measure_finetune(options) -> None:
+    mini = apart(save_mini_bert, options.out / "mini-bert")
+    reviews, titles = {"train": options.reviews}, {"train": options.titles, "columns": "text,label"}
+    relations = {"train": options.relations, "columns": "head,tail,relation,text"}
+    cases = [
+        ("classify", "titles", titles, mini, 512),
+        ("classify", "reviews", reviews, mini, 192),
+        ("relation", "", relations, mini, 256),
+        ("nsp", "", {"train": options.dev}, mini, 192),
+        ("ner", "", {"train": options.entities}, mini, 256),
+        ("qa", "", {"train": options.questions}, mini, 48),
+        ("classify", "reviews", reviews, BERT, 64),
+        ("relation", "", relations, BERT, 64),
+    ]
+    for name, kind, given, model, count in cases:
+        if given["train"]:
+            arguments = name, given | {"model": model}, count * options.scale
+            contenders = {"`Trainer`": partial(theirs, *arguments), "StyleBERT": partial(ours, *arguments)}
+            if model == mini:
+                contenders["`Trainer`, sorted by length"] = partial(theirs, *arguments, by_length=True)
+            title = f"Fine-tuning {name}, {'mini' if model == mini else 'base'}, {arguments[2]} {kind or 'rows'}"
+            compare(title, "rows/s", contenders, 1)

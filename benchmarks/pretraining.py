@@ -1,149 +1,156 @@
-"""Pretraining tokens per second against transformers, data loading included.
+"""Pretraining steps, data loading included. The peers get their masked rows from StyleBERT's loader."""
 
-    python benchmarks/pretraining.py --corpus TEXT [--sizes mini base] [--length 128] [--batch 32] [--dropout 0.1]
-
-All contenders get the same vocabulary, rows, masking rate, precision, dropout, threads, allocator setting,
-fused AdamW and clipping. Without --corpus it uses the shipped sample and downloads nothing.
-"""
-
-import argparse
 import itertools
-import tempfile
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 import transformers
-from harness import BERT, rates, report
+from accelerate.utils import send_to_device
+from harness import BERT, compare
 
-from stylebert import prepare
+from stylebert import StyleBertConfig, prepare
 from stylebert.data.corpus import Corpus, token_counts
+from stylebert.data.examples import Examples
+from stylebert.data.masking import Masker
+from stylebert.data.similar_words import learn_similar_words
 from stylebert.files import resource
-from stylebert.settings import PretrainSettings
+from stylebert.modeling.packing import IGNORED
+from stylebert.settings import MaskingSettings, PretrainSettings
+from stylebert.tasks.masked_lm import MaskedBatches, MaskedInputs
 from stylebert.tasks.pretrain import build_model, describe_model, pretraining_job
 from stylebert.text.encoder import TextEncoder
 from stylebert.text.lexicon import package_lexicon
 from stylebert.text.vocabulary import build_vocabulary, count_pieces
+from stylebert.training.batches import Steps
 from stylebert.training.loop import Trainer
 from stylebert.training.runtime import Runtime
 
 BERT_VOCABULARY_SIZE = 21_128
-SHAPE = ("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
-DROPOUTS = ("hidden_dropout_prob", "attention_probs_dropout_prob")
+SHAPE = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
+BERTS_RECIPE = {"optimizer": "adamw", "learning_rate": 1e-4, "embedding_learning_rate": None}
+BERTS_RECIPE |= {"positions": "absolute", "masking": "wwm", "mask_rate": 0.15, "dropout": 0.1}
 
 
-def prepare_sample(folder: Path) -> None:
-    """The shipped sample many times over, with a vocabulary padded to BERT's size."""
+def corpus_for_bert(options) -> Path:
+    """--corpus with BERT's vocabulary, or else the shipped sample many times over with one of that size."""
+    if options.corpus:
+        prepare(corpus=options.corpus, out=options.out / "corpus-for-bert", model=BERT)
+        return options.out / "corpus-for-bert"
+    (folder := options.out / "sample").mkdir(exist_ok=True)
     text = resource("corpus.txt").read_text(encoding="utf-8")
     (folder / "text.txt").write_text((text.replace("\n\n", "") + "\n") * 2000, encoding="utf-8")
     vocabulary = build_vocabulary(count_pieces(text * 2))
     vocabulary |= {f"[spare{row}]": row for row in range(len(vocabulary), BERT_VOCABULARY_SIZE)}
     TextEncoder(vocabulary, package_lexicon()).save(folder)
     prepare(corpus=folder / "text.txt", out=folder / "corpus", model=folder)
+    return folder / "corpus"
 
 
-def ours(folder: Path, settings: PretrainSettings, runtime: Runtime, steps: int):
-    encoder = TextEncoder.load(folder)
-    model = build_model(settings, describe_model(settings), encoder, token_counts(folder))
-    trainer = Trainer(pretraining_job(model, Corpus.open(folder), encoder, settings, runtime), settings, runtime)
-    loader = trainer.steps.load(range(10**9), runtime.device, None)
+def stepping(step, loader, steps: int):
+    """A CPU warms up on one micro-batch, which sizes the heap and the optimiser. A GPU compiles every shape first."""
+    for batches in itertools.islice(loader, 30 if torch.cuda.is_available() else 1):
+        step(batches[:1])
 
     def work():
         tokens = 0
         for batches in itertools.islice(loader, steps):
-            trainer.step(batches)
+            step(batches)
             tokens += sum(batch.tallies["tokens"] for batch in batches)
         return tokens
 
-    return work, model.config
+    return work
 
 
-def peer_batches(folder: Path, settings: PretrainSettings, runtime: Runtime):
-    """Tokenized, full rows, masked by transformers' collator."""
-    encoder = TextEncoder.load(folder)
-    text, room = Corpus.open(folder).tokens[:, 0], settings.max_length - 2
-    rows = text[: len(text) // room * room].reshape(-1, room).astype(np.int64)
-    rows = np.pad(rows, ((0, 0), (1, 1)), constant_values=((0, 0), (encoder.cls_id, encoder.sep_id)))
-    special = np.isin(np.arange(settings.max_length), [0, room + 1]).astype(np.int64)
-    collator = transformers.DataCollatorForLanguageModeling(
-        transformers.BertTokenizer(vocab=encoder.vocabulary), mlm_probability=settings.mask_rate
+def ours(recipe: dict, steps: int):
+    settings = PretrainSettings.resolve(**recipe, out="", compile=torch.cuda.is_available())
+    folder, runtime = recipe["corpus"], Runtime(settings)
+    encoder, counts = TextEncoder.load(folder), token_counts(folder)
+    model = build_model(settings, describe_model(settings), encoder, counts)
+    trainer = Trainer(
+        pretraining_job(model, Corpus.open(folder), counts, encoder, settings, runtime), settings, runtime
     )
-    on_gpu = runtime.device.type == "cuda"
-    loader = torch.utils.data.DataLoader(
-        [{"input_ids": row, "special_tokens_mask": special} for row in rows],
-        settings.batch_size,
-        shuffle=True,
-        drop_last=True,
-        collate_fn=collator,
-        num_workers=8 * on_gpu,
-        pin_memory=on_gpu,
-    )
-    while True:
-        yield from loader
+    return stepping(trainer.step, trainer.steps.load(range(10**9), runtime.device, None), steps)
 
 
-def peer_step(model, optimizer, batch, runtime: Runtime) -> int:
-    # Rows are full, so no attention mask: that lets SDPA take its fastest kernel.
-    inputs = {name: batch[name].to(runtime.device, non_blocking=True) for name in ("input_ids", "labels")}
-    with runtime.autocast():
-        loss = model(**inputs).loss
-    loss.backward()
-    torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-    optimizer.step()
-    optimizer.zero_grad()
-    return inputs["input_ids"].numel()
+class Peer:
+    """One of transformers' masked language models, of a recipe's size, with fused AdamW and clipping."""
+
+    def __init__(self, name: str, recipe: dict, **changes) -> None:
+        self.settings = settings = PretrainSettings.resolve(**recipe, out="")
+        self.runtime, self.encoder = Runtime(settings), TextEncoder.load(recipe["corpus"])
+        model_class, ours = getattr(transformers, name), describe_model(settings)
+        shape = {field: getattr(ours, field) for field in SHAPE} | {"vocab_size": self.encoder.size}
+        torch.manual_seed(settings.seed)
+        self.model = model_class(model_class.config_class(**shape | changes)).to(self.runtime.device).train()
+        self.forward = torch.compile(self.model) if settings.compile else self.model
+        weights = list(self.model.parameters())
+        groups = [
+            {"params": [w for w in weights if (w.ndim > 1) == decays], "weight_decay": 0.01 * decays}
+            for decays in (True, False)
+        ]
+        self.optimizer = torch.optim.AdamW(groups, settings.learning_rate, fused=True)
+        examples = Examples(Corpus.open(recipe["corpus"]), self.encoder, settings.max_length)
+        batches = MaskedBatches(examples, Masker(settings, self.encoder), ours)
+        steps = Steps(batches, len(examples), settings.batch_size, settings.micro_batch_size, settings.seed)
+        self.loader = steps.load(range(10**9), self.runtime.device, None)
+
+    def loss(self, inputs: MaskedInputs) -> torch.Tensor:
+        """Rows are full, so there is no attention mask, and SDPA takes its fastest kernel."""
+        labels = torch.full_like(inputs.packed.positions, IGNORED).scatter_reduce(
+            0, inputs.targets, inputs.labels, "amax"
+        )
+        tokens, pinyin, glyph = inputs.packed.ids
+        given = {"input_ids": tokens, "labels": labels}
+        if (config := self.model.config).model_type == "roc_bert":
+            given["input_pronunciation_ids"] = pinyin % config.pronunciation_vocab_size
+            given["input_shape_ids"] = glyph % config.shape_vocab_size
+        given = {name: ids.view(-1, self.settings.max_length) for name, ids in given.items()}
+        with self.runtime.autocast():
+            return self.forward(**send_to_device(given, self.runtime.device, non_blocking=True)).loss
+
+    def step(self, batches) -> None:
+        for batch in batches:
+            (self.loss(batch.inputs) / len(batches)).backward()
+        torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
 
 
-def peer(config, folder: Path, settings: PretrainSettings, runtime: Runtime, steps: int, compiled: bool = False):
-    shared = {name: getattr(config, name) for name in (*SHAPE, *DROPOUTS)}
-    model = transformers.BertForMaskedLM(transformers.BertConfig(**shared)).to(runtime.device).train()
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
-    model = torch.compile(model) if compiled else model
-    batches = peer_batches(folder, settings, runtime)
-    return lambda: sum(peer_step(model, optimizer, batch, runtime) for batch in itertools.islice(batches, steps))
+def theirs(name: str, recipe: dict, steps: int, compiled: bool = False):
+    peer = Peer(name, recipe | BERTS_RECIPE | {"compile": compiled})
+    return stepping(peer.step, peer.loader, steps)
 
 
-def main() -> None:
-    on_gpu = torch.cuda.is_available()
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--corpus")
-    parser.add_argument("--sizes", nargs="+", default=["base"] if on_gpu else ["mini", "base"])
-    parser.add_argument("--length", type=int, default=512 if on_gpu else 128)
-    parser.add_argument("--batch", type=int, default=64 if on_gpu else 32)
-    parser.add_argument("--dropout", type=float, default=0.0 if on_gpu else 0.1)
-    parser.add_argument("--rounds", type=int, default=5)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, "corpus")
-        if options.corpus:
-            prepare(corpus=options.corpus, out=folder, model=BERT)
-        else:
-            prepare_sample(Path(scratch))
-        for size in options.sizes:
-            common = {"corpus": folder, "out": scratch, "size": size, "max_length": options.length, "compile": on_gpu}
-            common |= {"batch_size": options.batch, "dropout": options.dropout}
-            as_bert = {"optimizer": "adamw", "learning_rate": 1e-4, "positions": "absolute", "mask_rate": 0.15}
-            as_bert |= {"masking": "wwm", "feature_logits": False}
-            variants = {
-                "StyleBERT, four channels, textcnn": as_bert,
-                "StyleBERT, four channels, rnn": as_bert | {"sub_encoder": "rnn"},
-                "StyleBERT, char only": as_bert | {"channels": "char"},
-                "StyleBERT, default recipe (Muon, rotary)": {},
-            }
-            settings = PretrainSettings.resolve(**common | as_bert)
-            runtime = Runtime(settings)
-            steps = 20 if on_gpu else 3 if size in ("tiny", "mini") else 1
-            contenders = {}
-            for name, changes in variants.items():
-                contenders[name], config = ours(folder, PretrainSettings.resolve(**common | changes), runtime, steps)
-            contenders["BertForMaskedLM"] = peer(config, folder, settings, runtime, steps)
-            if on_gpu:
-                contenders["BertForMaskedLM, compiled"] = peer(config, folder, settings, runtime, steps, compiled=True)
-            title = f"{size}, {options.batch} x {options.length}, dropout {options.dropout}, {runtime.dtype}"
-            report(
-                title, "tokens/s", rates(contenders, options.rounds, warmup=2 if steps > 1 else 1), "BertForMaskedLM"
-            )
+def measure_steps(options) -> None:
+    corpus, on_gpu = corpus_for_bert(options), torch.cuda.is_available()
+    # Size, rows, length, rows at once, steps in a round, and rounds. The rows of 128 are each size's default.
+    cases = [("mini", 16, 128, 16, 2, 3), ("mini", 4, 512, 4, 1, 3), ("base", 64, 128, 8, 1, 1)]
+    for case, (size, rows, length, at_once, steps, rounds) in enumerate(
+        [("base", 32, 512, 32, 20, 3)] if on_gpu else cases
+    ):
+        recipe = {"corpus": corpus, "size": size, "batch_size": rows, "max_length": length, "micro_batch_size": at_once}
+        steps *= options.scale
+        contenders = {
+            "`BertForMaskedLM`": partial(theirs, "BertForMaskedLM", recipe, steps),
+            "`RoCBertForMaskedLM`": partial(theirs, "RoCBertForMaskedLM", recipe, steps),
+            "StyleBERT, default recipe": partial(ours, recipe, steps),
+            "StyleBERT, BERT's recipe": partial(ours, recipe | BERTS_RECIPE, steps),
+        }
+        if case == 0:
+            contenders["`BertForMaskedLM`, compiled"] = partial(theirs, "BertForMaskedLM", recipe, steps, compiled=True)
+        compare(f"Pretraining, {size}, {rows} x {length}", "tokens/s", contenders, rounds)
 
 
-if __name__ == "__main__":
-    main()
+def loading(folder: Path, masking: str, pair_task: str):
+    encoder, corpus, settings = TextEncoder.load(folder), Corpus.open(folder), MaskingSettings(masking=masking)
+    examples = Examples(corpus, encoder, 128, pair_task)
+    masker = Masker(settings, encoder, learn_similar_words(corpus) if settings.uses_similar_words else None)
+    steps = Steps(MaskedBatches(examples, masker, StyleBertConfig(), True), len(examples), 64, None, 0)
+    return lambda: sum(steps[step][0].tallies["tokens"] for step in range(100))
+
+
+def measure_loader(options) -> None:
+    kinds = {"`wwm`": ("wwm", "none"), "`macbert` with sentence order": ("macbert", "sop")}
+    contenders = {name: partial(loading, corpus_for_bert(options), *kind) for name, kind in kinds.items()}
+    compare("Masking and packing, 64 x 128", "tokens per CPU-second", contenders, 3, cpu=True)

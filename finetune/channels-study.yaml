@@ -1,12 +1,14 @@
-# Which embedding helps? Put your own files in place of the three paths, then:
+# Which embedding helps? Put your own files in place of the two corpus paths, then:
 #   stylebert ablate finetune/channels-study.yaml --out runs/channels
 title: Channels
 base:
   corpus: data/news-train.jsonl.gz
   dev: data/news-dev.jsonl.gz
   size: tiny
-  steps: 1000
-  eval_every: 250
+  steps: 400
+  eval_every: 200
+  learning_rate: 3.0e-4
+  feature_logits: true
   fonts:
     - /usr/share/fonts/truetype/arphic/ukai.ttc
     - /usr/share/fonts/truetype/arphic/uming.ttc
@@ -20,10 +22,4 @@ variants:
   all four: {}
   all four, rnn: {sub_encoder: rnn}
   font for chaizi: {channels: [char, pinyin, wubi, font]}
-tasks:
-  titles:
-    task: classify
-    train: data/titles.tsv
-    columns: text,label
-    epochs: 2
-    learning_rate: 5.0e-4
+  all four, input only: {feature_logits: false}
