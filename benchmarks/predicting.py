@@ -37,7 +37,7 @@ def classifier(options, size: str) -> Path:
 
 
 def quantised(model: Path) -> Path:
-    if not (out := model.with_name(f"{model.name}-int8")).exists():
+    if not ((out := model.with_name(f"{model.name}-int8")) / "config.json").exists():
         apart(export, model=model, out=out, int8=True)
     return out
 
@@ -62,21 +62,25 @@ def pipeline(model: str, texts: list[str], one_by_one: bool = False, by_length: 
     return answering(predict, texts, one_by_one)
 
 
-def measure_predict(options) -> None:
-    mini, base = classifier(options, "mini"), classifier(options, "base")
-    reviews = random.Random(0).sample(documents_of(options.reviews, 10_000), 64 * options.scale)
-    cases = {
-        "mini, 10,000 sentences": (mini, str(options.out / "mini-bert"), sentences_of(options.corpus, 10_000)),
-        f"base, {len(reviews)} reviews": (base, BERT, reviews),
+def compare_batched(title: str, model: Path, peer: str, texts: list[str]) -> None:
+    contenders = {
+        "`pipeline`, batches of 32": partial(pipeline, peer, texts),
+        "`pipeline`, sorted by length": partial(pipeline, peer, texts, by_length=True),
+        "StyleBERT": partial(predictor, model, texts),
+        "StyleBERT, int8": partial(predictor, quantised(model), texts),
     }
-    for title, (model, peer, texts) in cases.items():
-        contenders = {
-            "`pipeline`, batches of 32": partial(pipeline, peer, texts),
-            "`pipeline`, sorted by length": partial(pipeline, peer, texts, by_length=True),
-            "StyleBERT": partial(predictor, model, texts),
-            "StyleBERT, int8": partial(predictor, quantised(model), texts),
-        }
-        compare(f"Predicting, {title}", "texts/s", contenders, 1)
+    compare(f"Predicting, {title}", "texts/s", contenders, 1)
+
+
+def measure_bulk(options) -> None:
+    model, texts = classifier(options, "mini"), sentences_of(options.corpus, 10_000)
+    compare_batched("mini, 10,000 sentences", model, str(options.out / "mini-bert"), texts)
+
+
+def measure_predict(options) -> None:
+    base = classifier(options, "base")
+    reviews = random.Random(0).sample(documents_of(options.reviews, 10_000), 64 * options.scale)
+    compare_batched(f"base, {len(reviews)} reviews", base, BERT, reviews)
     dev = split_titles(options)[1]
     for title, texts in {"title": documents_of(str(dev), 20), "review": reviews[:8]}.items():
         contenders = {

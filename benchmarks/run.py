@@ -18,6 +18,7 @@ SECTIONS = {
     "steps": "pretraining",
     "channels": "predicting",
     "finetune": "finetuning",
+    "bulk": "predicting",
     "predict": "predicting",
     "loss": "learning",
 }
@@ -25,7 +26,8 @@ NEEDS = {
     "text": ["corpus"],
     "loader": ["corpus"],
     "channels": ["corpus", "titles"],
-    "predict": ["corpus", "titles", "reviews"],
+    "bulk": ["corpus", "titles"],
+    "predict": ["titles", "reviews"],
     "loss": ["corpus", "dev"],
 }
 

@@ -1,3 +1,4 @@
+import onnx
 import pytest
 
 from stylebert import InputError, Predictor, export, finetune
@@ -17,6 +18,9 @@ def test_an_exported_model_predicts_as_the_original(cli, pretrained, tmp_path, i
     assert [row["probability"] for row in got] == pytest.approx(
         [row["probability"] for row in expected], abs=0.1 if int8 else 1e-4
     )
+    tensors = map(onnx.numpy_helper.to_array, onnx.load(exported / "model.onnx").graph.initializer)
+    largest = max((abs(tensor.astype(int)).max() for tensor in tensors if tensor.dtype == "int8"), default=0)
+    assert largest == 64 * int8  # two products with a byte each must fit 16 bits
     with pytest.raises(InputError, match="holds other files"):
         export(model=model, out=model)
 

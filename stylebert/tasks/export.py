@@ -113,6 +113,7 @@ def _write_graph(model: Any, task: Task, sample: Packed, path: Path, int8: bool)
 def _quantize(path: Path) -> None:
     graph = import_extra("onnx").load(path)
     del graph.graph.value_info[:]  # the quantiser transposes weights, and trips over their recorded shapes
+    # With all 8 bits, sums overflow on x86 processors without VNNI, and the file may be run on any machine.
     import_extra("onnxruntime.quantization").quantize_dynamic(
-        graph, path, op_types_to_quantize=["MatMul"], per_channel=True
+        graph, path, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True
     )
