@@ -11,7 +11,7 @@ from stylebert.tasks.inference import Predictor
 from stylebert.tasks.pretrain import pretrain
 
 BERT = "google-bert/bert-base-chinese"
-MASKED = ["北京是中国的首[MASK]。", "今天天[MASK]很好。", "她从小就喜欢音[MASK]。"]
+MASKED = ["北京是中国的首[MASK]，也是一座古城。", "今天天[MASK]很好。", "她从小就喜欢音[MASK]。"]
 # Task -> its sample, epochs from BERT, and inputs that the sample does not hold.
 TASKS: dict[str, tuple[str, int, list[Any]]] = {
     "relation": (
