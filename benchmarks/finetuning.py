@@ -15,6 +15,7 @@ from harness import BERT, apart, compare
 
 from stylebert.settings import FINETUNE_SETTINGS, SIZES
 from stylebert.tasks.finetune import build_model, describe_task, read_files
+from stylebert.tasks.pretrain import HEAD_SIZE
 from stylebert.tasks.session import Session
 from stylebert.training.loop import Trainer
 from stylebert.training.runtime import Runtime
@@ -26,7 +27,7 @@ PEERS = {"nsp": "NextSentencePrediction", "ner": "TokenClassification", "qa": "Q
 def save_mini_bert(folder: Path) -> str:
     """Random weights, which are as quick as any."""
     layers, width = SIZES["mini"]
-    shape = {"hidden_size": width, "intermediate_size": 4 * width, "num_attention_heads": width // 64}
+    shape = {"hidden_size": width, "intermediate_size": 4 * width, "num_attention_heads": width // HEAD_SIZE}
     torch.manual_seed(0)
     config = transformers.BertConfig.from_pretrained(BERT, num_hidden_layers=layers, **shape)
     transformers.BertForPreTraining(config).save_pretrained(folder)

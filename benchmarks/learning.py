@@ -13,8 +13,8 @@ from text import documents_of
 from stylebert import prepare, pretrain
 from stylebert.data.corpus import Corpus
 from stylebert.data.randomness import derive
-from stylebert.files import to_json
 from stylebert.tasks.masked_lm import HeldOut
+from stylebert.tasks.report import write_lines
 from stylebert.training.optimizers import rate_factor
 
 DEV_DOCUMENTS = 60
@@ -55,7 +55,7 @@ def our_curve(recipe: dict, minutes: float) -> list[dict]:
 def measure_loss(options) -> None:
     corpus, dev, text = (Path(options.out, name) for name in ("corpus", "dev", "dev.jsonl"))
     documents = documents_of(options.dev, DEV_DOCUMENTS * options.scale)
-    text.write_text("".join(to_json({"text": document}) + "\n" for document in documents), encoding="utf-8")
+    write_lines(text, ({"text": document} for document in documents))
     prepare(corpus=options.corpus, out=corpus)
     prepare(corpus=text, out=dev, model=corpus)
     recipe, targets = {"corpus": corpus, "dev": dev, "size": "mini"}, {}

@@ -335,6 +335,8 @@ def test_a_run_saved_on_two_processes_resumes_on_one(recipe, tmp_path, monkeypat
     trained = ([w for w in weights(f).values() if w.is_floating_point()] for f in (out, tmp_path / "whole"))
     resumed, expected = (torch.cat([w.flatten() for w in each]) for each in trained)
     assert (resumed - expected).abs().mean() < 2e-5
+    others = ({k: w for k, w in weights(f).items() if ".sub_encoder." not in k} for f in (out, tmp_path / "whole"))
+    assert_close(*others, atol=1e-3, rtol=0)
 
 
 @pytest.mark.slow
