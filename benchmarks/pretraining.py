@@ -67,9 +67,7 @@ def ours(recipe: dict, steps: int):
     folder, runtime = recipe["corpus"], Runtime(settings)
     encoder, counts = TextEncoder.load(folder), token_counts(folder)
     model = build_model(settings, describe_model(settings), encoder, counts)
-    trainer = Trainer(
-        pretraining_job(model, Corpus.open(folder), counts, encoder, settings, runtime), settings, runtime
-    )
+    trainer = Trainer(pretraining_job(model, Corpus.open(folder), encoder, settings, runtime), settings, runtime)
     return stepping(trainer.step, trainer.steps.load(range(10**9), runtime.device, None), steps)
 
 

@@ -9,20 +9,26 @@ The same command resumes.
 import argparse
 import json
 import random
-import statistics
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 from harness import BERT
 
-from stylebert import Predictor, evaluate, finetune, prepare, pretrain
+from stylebert import Predictor, finetune, prepare, pretrain
+from stylebert.data.typos import Typos
+from stylebert.files import resource
+from stylebert.studies.statistics import compare
 
 RECIPE = Path(__file__).parent.parent / "pretrain" / "recipes" / "robust.yaml"
 RATE = 0.3
+SENTENCE_STRIDE = 5  # SIGHAN's sentences are several times the dev titles' length in all
+# What each arm changes in the recipe. The checkpoint is not pretrained further.
+ARMS = {"robust": {}, "control": {"channels": "char", "speller": False}, "checkpoint": None}
 
 
-def real_typo_scores(model: Path, dev: str, sentences: list[dict]) -> dict[str, float]:
-    """Accuracy with the mistakes that SIGHAN's writers made, and how often their own sentences keep their label."""
+def outcomes(model: Path, dev: str, sentences: list[dict]) -> dict[str, list[bool]]:
+    """For each measure, which texts got the right label. A SIGHAN sentence's is that of its corrected form."""
     mistakes, generator, predictor = defaultdict(list), random.Random(0), Predictor(model)
     for sentence in sentences:
         for place in sentence["wrong_ids"]:
@@ -31,18 +37,36 @@ def real_typo_scores(model: Path, dev: str, sentences: list[dict]) -> dict[str, 
     def mistyped(text: str) -> str:
         return "".join(generator.choice(mistakes.get(c, [c])) if generator.random() < RATE else c for c in text)
 
-    def labels(texts) -> list[str]:
-        return [prediction["label"] for prediction in predictor(list(texts))]
-
-    def agreement(first, second) -> float:
-        return statistics.fmean(one == other for one, other in zip(first, second, strict=True))
+    def labels(texts) -> np.ndarray:
+        return np.array([prediction["label"] for prediction in predictor(list(texts))])
 
     rows = [row for row in predictor.task.read(dev, None, labelled=True) if not row.problem]
-    typed, meant = (labels(s[side] for s in sentences if s["wrong_ids"]) for side in ("original_text", "correct_text"))
-    return {
-        "SIGHAN's mistakes": agreement(labels(mistyped(row.texts[0]) for row in rows), [row.label for row in rows]),
-        "SIGHAN's sentences unchanged": agreement(typed, meant),
+    texts, truth = [row.texts[0] for row in rows], [row.label for row in rows]
+    sound_alikes = Typos(predictor.task.encoder, "sound", RATE)
+    faulty = [sentence for sentence in sentences if sentence["wrong_ids"]][::SENTENCE_STRIDE]
+    typed, meant = (labels(sentence[side] for sentence in faulty) for side in ("original_text", "correct_text"))
+    right = {
+        "clean": labels(texts) == truth,
+        "sound-alikes": labels(sound_alikes(text, 0) for text in texts) == truth,
+        "SIGHAN's mistakes": labels(map(mistyped, texts)) == truth,
+        "SIGHAN's sentences": typed == meant,
     }
+    return {measure: flags.tolist() for measure, flags in right.items()}
+
+
+def run(arm: str, seed: int, options: argparse.Namespace) -> dict[str, list[bool]]:
+    out = Path(options.out)
+    model, kept = out / f"{arm}-{seed}", out / f"{arm}-{seed}.json"
+    if not kept.exists():
+        start = {"model": options.model, "channels": "char"}
+        if (changes := ARMS[arm]) is not None:
+            start = {"model": out / arm}
+            data = {"corpus": out / "corpus", "dev": resource("corpus.txt")}  # the held-out loss is not used
+            pretrain(options.recipe, init=options.model, out=out / arm, **data, **changes)
+        tuning = {"train": options.train, "columns": "text,label", "typos": RATE, "dev_share": 0}
+        finetune("classify", out=model, seed=seed, epochs=1, learning_rate=5e-5, **start, **tuning)
+        kept.write_text(json.dumps(outcomes(model, options.dev, json.loads(Path(options.sighan).read_bytes()))))
+    return json.loads(kept.read_text())
 
 
 def main() -> None:
@@ -51,27 +75,20 @@ def main() -> None:
         parser.add_argument(f"--{name}", required=True)
     parser.add_argument("--model", default=BERT)
     parser.add_argument("--recipe", default=RECIPE)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="of the fine-tuning")
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS), help="the first is compared to the rest")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1], help="of the fine-tuning")
     options = parser.parse_args()
-    out, sentences = Path(options.out), json.loads(Path(options.sighan).read_bytes())
-    prepare(corpus=options.corpus, out=out / "corpus", model=options.model)
-    tuning = {"train": options.train, "columns": "text,label", "typos": RATE, "dev_share": 0}
-    tuning |= {"epochs": 2, "learning_rate": 5e-5}
-    for name, channels in {"robust": "char,pinyin,wubi,chaizi", "control": "char", "checkpoint": "char"}.items():
-        start, runs = options.model, []
-        if name != "checkpoint":
-            start = out / name
-            pretrain(options.recipe, init=options.model, corpus=out / "corpus", out=start, channels=channels)
-        for seed in options.seeds:
-            model = out / f"{name}-{seed}"
-            finetune("classify", model=start, out=model, channels=channels, seed=seed, **tuning)
-            scores = evaluate(model=model, data=options.dev, typos=RATE, typo_kinds="sound")
-            generated = {"clean": scores["accuracy"], "sound-alikes": scores["sound_typos"]["accuracy"]}
-            runs.append(generated | real_typo_scores(model, options.dev, sentences))
-        for measure in runs[0]:
-            values = [100 * run[measure] for run in runs]
-            spread = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
-            print(f"{name}, {measure}: {statistics.fmean(values):.1f}{spread}", flush=True)
+    prepare(corpus=options.corpus, out=Path(options.out, "corpus"), model=options.model)
+    runs = {arm: [run(arm, seed, options) for seed in options.seeds] for arm in options.arms}
+    first = options.arms[0]
+    for measure in runs[first][0]:
+        scores = {arm: 100 * np.array([one[measure] for one in runs[arm]]) for arm in runs}  # [seeds, texts]
+        for arm, own in scores.items():
+            line = f"{measure}, {arm}: {own.mean():.2f} ({', '.join(f'{score:.2f}' for score in own.mean(axis=1))})"
+            if arm != first:  # the interval is over texts, and leaves out the seeds' spread
+                lead = compare(scores[first].mean(axis=0).tolist(), own.mean(axis=0).tolist())
+                line += f"; {first} leads by {lead['difference']:.2f} [{lead['low']:.2f}, {lead['high']:.2f}]"
+            print(line)
 
 
 if __name__ == "__main__":

@@ -205,6 +205,10 @@ class PretrainSettings(MaskingSettings, TrainSettings, CorpusSettings):
     positions: Literal["absolute", "rotary"] | None = setting(None, "of a new model (default: rotary)")
     feature_logits: bool | None = setting(None, "tokens' output embeddings include their features")
     pair_task: Literal["none", "nsp", "sop"] = setting("none", "next-sentence or sentence-order prediction")
+    speller: bool | None = setting(
+        None,
+        "read each character as a mix of those that it may be a typo for, by the corpus's counts (default: as --init)",
+    )
     denoise_layers: Count | None = setting(
         None, "predict no tokens: this many layers learn to give --init's states for the text before replacement"
     )

@@ -7,14 +7,14 @@ import transformers
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-from stylebert import InputError, StyleBertForMaskedLM, StyleBertForPreTraining, evaluate, pretrain
+from stylebert import InputError, StyleBertForPreTraining, evaluate, pretrain
 from stylebert.data.confusions import Confusions
-from stylebert.data.corpus import Corpus, token_counts
+from stylebert.data.corpus import Corpus
 from stylebert.data.examples import Examples
 from stylebert.data.masking import Masker
 from stylebert.data.randomness import derive
 from stylebert.settings import MaskingSettings
-from stylebert.tasks.denoising import BLEND_RATE, DenoisingBatches, DenoisingObjective, blend_embeddings
+from stylebert.tasks.denoising import DenoisingBatches, DenoisingObjective
 
 RECIPE = Path(__file__).parent.parent / "pretrain" / "recipes" / "robust.yaml"
 SHARES = {"sound": 0.85, "shape": 0.15}
@@ -62,27 +62,13 @@ def test_the_stated_chances_are_those_of_picking(encoder, kind):
         assert {alike: count / len(draws) for alike, count in picked.items()} == pytest.approx(expected, abs=0.03)
 
 
-def test_an_embedding_turns_toward_what_it_may_be_a_typo_for(bert_folder, prepared, encoder, masker):
-    model, counts = StyleBertForPreTraining.from_pretrained(bert_folder), token_counts(prepared)
-    before, seen = model.get_input_embeddings().weight.detach().clone(), encoder.vocabulary["市"]
-    blend_embeddings(model, masker, counts)
-    expected = (1 - BLEND_RATE) * (counts[seen] + 1) * before[seen]
-    for kind, share in SHARES.items():
-        for meant, alike, chance in zip(*masker.confusions.chances(kind)):
-            expected += (alike == seen) * BLEND_RATE * share * chance * (counts[meant] + 1) * before[meant]
-    after = model.get_input_embeddings().weight[seen]
-    assert_close(after, expected / expected.norm() * before[seen].norm())
-    assert not after.allclose(before[seen], atol=1e-3) and model.get_output_embeddings().weight.equal(before)
-
-
 def test_the_robust_recipe_changes_only_the_lower_layers_and_resumes(options, bert_folder, prepared, tmp_path):
     result = pretrain(**options, out=tmp_path)
     before, after = (load_file(folder / "model.safetensors") for folder in (bert_folder, tmp_path))
     changed = [name for name, weight in before.items() if name in after and not weight.equal(after[name])]
     assert {name.split(".")[1] + name.partition("layer")[2][:2] for name in changed} == {"embeddings", "encoder.0"}
     assert after["bert.embeddings.channels.pinyin.projection.weight"].any()
-    head = StyleBertForMaskedLM.from_pretrained(tmp_path).get_output_embeddings()
-    assert head.weight.equal(before["bert.embeddings.word_embeddings.weight"])
+    assert after["bert.embeddings.speller.affinities"].any()
 
     for path in [tmp_path / "result.json", *tmp_path.glob("checkpoints/step-*6/state.json")]:
         path.unlink()

@@ -14,7 +14,7 @@ from stylebert.modeling.sub_encoders import SUB_ENCODERS
 ROOT = Path(__file__).parent.parent
 LAYERS = ["text", "modeling", "data", "training", "tasks", "studies", "cli"]
 # Later pages use the models that earlier ones train.
-PAGES = ["text", "pretraining", "finetuning", "python", "studies", "architecture"]
+PAGES = ["text", "pretraining", "finetuning", "typos", "python", "studies", "architecture"]
 
 
 def test_imports_point_one_way():

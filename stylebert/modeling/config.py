@@ -18,6 +18,7 @@ class StyleBertConfig(BertConfig):
     feature_logits: the masked-LM output embedding of a token includes its features.
     fonts: font files for the `font` channel. They are read once, when the channel is created.
     positions: `absolute` or `rotary`.
+    speller_shape: the sizes of the speller's tables, if the model has one.
     pretrained_length: the longest example that the model has seen, if StyleBERT pretrained it from the start.
     pooling, pooled_layer, head: how a sequence classifier reads the encoder.
     table_shapes, rows_digest: the feature tables that the weights were made for. The model fills these in.
@@ -33,6 +34,7 @@ class StyleBertConfig(BertConfig):
     feature_logits: bool = False
     fonts: list[str] | None = None
     positions: str = "absolute"
+    speller_shape: list[int] | None = None
     pretrained_length: int | None = None
     pooling: str = "pooler"
     pooled_layer: int = -1

@@ -12,6 +12,7 @@ from stylebert.modeling.channels import CHANNELS
 from stylebert.modeling.config import StyleBertConfig
 from stylebert.modeling.kernels import dropout, is_eager_cpu
 from stylebert.modeling.packing import Packed
+from stylebert.modeling.speller import Speller
 from stylebert.modeling.sub_encoders import SUB_ENCODERS
 from stylebert.text.encoder import GLYPH, TOKEN
 from stylebert.text.lexicon import Lexicon
@@ -145,6 +146,7 @@ class FusionEmbeddings(nn.Module):
         self.channels = nn.ModuleDict(
             {name: FeatureChannel(name, config) for name in config.channels if name != "char"}
         )
+        self.speller = Speller(*config.speller_shape) if config.speller_shape else None
         # Each token's pinyin and glyph rows when it stands alone.
         self.register_buffer("default_features", torch.full((2, config.vocab_size), NO_DEFAULT, dtype=torch.int32))
 
@@ -165,6 +167,8 @@ class FusionEmbeddings(nn.Module):
 
     def forward(self, packed: Packed, features: Tensor | None = None) -> Tensor:
         hidden = self.word_embeddings(packed.ids[TOKEN]) if packed.token_vectors is None else packed.token_vectors
+        if self.speller is not None:
+            hidden = hidden + self.speller.correction(packed, self.word_embeddings.weight)
         if not self.has_char:
             # [MASK], Latin and punctuation have no features, so they keep their own embeddings.
             hidden = hidden * (packed.ids[GLYPH] == 0).unsqueeze(1)

@@ -17,6 +17,7 @@ from stylebert.modeling.embeddings import NO_DEFAULT, FeatureChannel, FusionEmbe
 from stylebert.modeling.encoder import PackedEncoder, Trace
 from stylebert.modeling.packing import Packed
 from stylebert.modeling.padded import PaddedBatch
+from stylebert.modeling.speller import Speller
 from stylebert.modeling.tokenizer import StyleBertTokenizer
 from stylebert.text.encoder import TextEncoder
 from stylebert.text.lexicon import package_lexicon
@@ -143,6 +144,10 @@ class StyleBertModel(StyleBertPreTrainedModel):
                 )
             self.embeddings.default_features.zero_()[:, : encoder.size] = torch.from_numpy(encoder.defaults[1:])
             self.embeddings.default_features[:, encoder.unk_id] = NO_DEFAULT
+
+    def set_speller(self, speller: Speller) -> None:
+        self.embeddings.speller = speller
+        self.config.speller_shape = [*speller.offsets.shape, len(speller.affinities)]
 
     def get_input_embeddings(self) -> nn.Embedding:
         return self.embeddings.word_embeddings

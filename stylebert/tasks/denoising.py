@@ -9,7 +9,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from stylebert.data.masking import Masker
 from stylebert.data.randomness import uniform
 from stylebert.modeling.packing import Packed, as_index, pack
 from stylebert.modeling.pretraining_heads import StyleBertForPreTraining
@@ -19,7 +18,6 @@ from stylebert.text.encoder import TOKEN
 from stylebert.training.batches import Batch
 
 _RATE_SALT = 1 << 41
-BLEND_RATE = 0.1  # the share of typos that `blend_embeddings` expects
 
 
 @dataclass
@@ -50,6 +48,7 @@ class DenoisingObjective(nn.Module):
         self.model, self.layers = model, layers
         self.teacher = copy.deepcopy(model.bert).requires_grad_(False)
         del self.teacher.encoder.layer[layers:]
+        self.teacher.embeddings.speller = None
         for channel in self.teacher.embeddings.feature_channels():
             channel.eval().fix()
         model.requires_grad_(False)
@@ -67,22 +66,3 @@ class DenoisingObjective(nn.Module):
             wanted = self.teacher.encode(noisy._replace(ids=clean_ids))
         errors = F.mse_loss(self.model.bert.encode(noisy, depth=self.layers), wanted, reduction="none")
         return [(errors.mean(dim=1) * text).sum()]
-
-
-@torch.no_grad()
-def blend_embeddings(model: StyleBertForPreTraining, masker: Masker, counts: np.ndarray) -> None:
-    """Turns each token's embedding toward the mean of the tokens that it may be a typo for.
-
-    A rare homophone of a common character is more often a typo than itself. Training would find that out one
-    character at a time. The output layer keeps a copy of the embeddings as they were.
-    """
-    table, head = model.get_input_embeddings().weight, model.cls.predictions
-    head.decoder.weight, head.bias = nn.Parameter(head.decoder.weight.clone(), False), copy.deepcopy(head.bias)
-    model.config.tie_word_embeddings = False
-    before = table[: len(counts)].clone()
-    blended = before * torch.from_numpy((counts + 1) * (1 - BLEND_RATE))[:, None].to(table)
-    for kind in ("sound", "shape"):
-        tokens, alikes, chances = masker.confusions.chances(kind)
-        weights = (counts[tokens] + 1) * chances * BLEND_RATE * (masker.settings.replace or {}).get(kind, 0)
-        blended.index_add_(0, as_index(alikes), before[tokens] * torch.from_numpy(weights)[:, None].to(table))
-    table[: len(counts)] = F.normalize(blended, dim=1) * before.norm(dim=1, keepdim=True)

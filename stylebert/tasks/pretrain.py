@@ -14,11 +14,12 @@ from stylebert.data.documents import expand
 from stylebert.data.examples import Examples
 from stylebert.data.masking import Masker
 from stylebert.data.similar_words import SIMILAR_WORDS_FILE, SimilarWords
+from stylebert.data.spelling import count_speller
 from stylebert.errors import InputError
 from stylebert.modeling.config import StyleBertConfig
 from stylebert.modeling.pretraining_heads import StyleBertForPreTraining
 from stylebert.settings import SIZES, PretrainSettings
-from stylebert.tasks.denoising import DenoisingBatches, DenoisingObjective, blend_embeddings
+from stylebert.tasks.denoising import DenoisingBatches, DenoisingObjective
 from stylebert.tasks.masked_lm import HeldOut, MaskedBatches, MaskedObjective
 from stylebert.tasks.models import apply_settings, load_config, load_model, save_run
 from stylebert.tasks.pretraining_data import open_corpora, prepare_data
@@ -47,9 +48,11 @@ def pretrain(config: str | Path | None = None, **options: Any) -> dict[str, Any]
         corpus, dev = open_corpora(folder, dev_folder)
         counts = token_counts(folder)
         model = build_model(settings, model_config, encoder, counts)
+        if settings.speller:
+            model.bert.set_speller(count_speller(corpus, encoder))
         similar_path = run.path / SIMILAR_WORDS_FILE
         similar = SimilarWords.load(similar_path) if settings.uses_similar_words else None
-        job = pretraining_job(model, corpus, counts, encoder, settings, runtime, similar)
+        job = pretraining_job(model, corpus, encoder, settings, runtime, similar)
         if dev:
             held_out = HeldOut(dev, encoder, model, settings.max_length, settings.pair_task)
 
@@ -98,7 +101,11 @@ def describe_model(settings: PretrainSettings) -> StyleBertConfig:
     config.positions = settings.positions or config.positions
     if settings.feature_logits is not None:
         config.feature_logits = settings.feature_logits
+    if settings.speller is not None:
+        config.speller_shape = None  # the checkpoint's is dropped, or counted anew
     apply_settings(config, settings)
+    if settings.speller and "char" not in config.channels:
+        raise InputError("--speller mixes char embeddings. Add char to --channels.")
     return config
 
 
@@ -139,7 +146,6 @@ def build_model(
 def pretraining_job(
     model: StyleBertForPreTraining,
     corpus: Corpus,
-    counts: np.ndarray,
     encoder: TextEncoder,
     settings: PretrainSettings,
     runtime: Runtime,
@@ -152,6 +158,5 @@ def pretraining_job(
     batches = MaskedBatches(examples, masker, model.config, fused)
     if layers := settings.denoise_layers:
         objective = DenoisingObjective(model, layers)
-        blend_embeddings(model, masker, counts)
         batches = DenoisingBatches(examples, masker, model.config, fused, layers)
     return Job(objective, len(examples), batches, eval_every=settings.eval_every, describe=masker.realised_rates)
