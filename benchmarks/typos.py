@@ -2,8 +2,7 @@
 
     python benchmarks/typos.py --corpus TEXT --train train.txt --dev dev.txt --sighan train.json --out DIR
 
-The labelled files hold a text and a label on each line, with no header. Every model is fine-tuned with typos.
-The same command resumes.
+The labelled files hold a text and a label on each line, with no header. The same command resumes.
 """
 
 import argparse
@@ -23,8 +22,9 @@ from stylebert.studies.statistics import compare
 RECIPE = Path(__file__).parent.parent / "pretrain" / "recipes" / "robust.yaml"
 RATE = 0.3
 SENTENCE_STRIDE = 5  # SIGHAN's sentences are several times the dev titles' length in all
-# What each arm changes in the recipe. The checkpoint is not pretrained further.
-ARMS = {"robust": {}, "control": {"channels": "char", "speller": False}, "checkpoint": None}
+# What an arm changes in the recipe. The others start from the checkpoint, and only `plain` is fine-tuned without typos.
+PRETRAINED = {"robust": {}, "control": {"channels": "char", "speller": False}}
+ARMS = [*PRETRAINED, "checkpoint", "plain"]
 
 
 def outcomes(model: Path, dev: str, sentences: list[dict]) -> dict[str, list[bool]]:
@@ -59,11 +59,11 @@ def run(arm: str, seed: int, options: argparse.Namespace) -> dict[str, list[bool
     model, kept = out / f"{arm}-{seed}", out / f"{arm}-{seed}.json"
     if not kept.exists():
         start = {"model": options.model, "channels": "char"}
-        if (changes := ARMS[arm]) is not None:
+        if arm in PRETRAINED:
             start = {"model": out / arm}
             data = {"corpus": out / "corpus", "dev": resource("corpus.txt")}  # the held-out loss is not used
-            pretrain(options.recipe, init=options.model, out=out / arm, **data, **changes)
-        tuning = {"train": options.train, "columns": "text,label", "typos": RATE, "dev_share": 0}
+            pretrain(options.recipe, init=options.model, out=out / arm, **data, **PRETRAINED[arm])
+        tuning = {"train": options.train, "columns": "text,label", "typos": RATE * (arm != "plain"), "dev_share": 0}
         finetune("classify", out=model, seed=seed, epochs=1, learning_rate=5e-5, **start, **tuning)
         kept.write_text(json.dumps(outcomes(model, options.dev, json.loads(Path(options.sighan).read_bytes()))))
     return json.loads(kept.read_text())
@@ -75,7 +75,7 @@ def main() -> None:
         parser.add_argument(f"--{name}", required=True)
     parser.add_argument("--model", default=BERT)
     parser.add_argument("--recipe", default=RECIPE)
-    parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS), help="the first is compared to the rest")
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS, help="the first is compared to the rest")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1], help="of the fine-tuning")
     options = parser.parse_args()
     prepare(corpus=options.corpus, out=Path(options.out, "corpus"), model=options.model)
