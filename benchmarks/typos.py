@@ -15,9 +15,13 @@ import numpy as np
 from harness import BERT
 
 from stylebert import Predictor, finetune, prepare, pretrain
+from stylebert.data.corpus import Corpus
+from stylebert.data.spelling import count_speller
 from stylebert.data.typos import Typos
 from stylebert.files import resource
+from stylebert.modeling.packing import pack
 from stylebert.studies.statistics import compare
+from stylebert.text.encoder import TextEncoder
 
 RECIPE = Path(__file__).parent.parent / "pretrain" / "recipes" / "robust.yaml"
 RATE = 0.3
@@ -54,7 +58,24 @@ def outcomes(model: Path, dev: str, sentences: list[dict]) -> dict[str, list[boo
     return {measure: flags.tolist() for measure, flags in right.items()}
 
 
-def run(arm: str, seed: int, options: argparse.Namespace) -> dict[str, list[bool]]:
+def speller_alone(corpus: Path, sentences: list[dict]) -> str:
+    """What the speller's first choice makes of SIGHAN's sentences, leaving out any whose sides tokenize differently."""
+    encoder = TextEncoder.load(corpus)
+    speller, parts = count_speller(Corpus.open(corpus), encoder), []
+    for sentence in sentences:
+        typed, meant = (encoder.encode([sentence[side]]).ids for side in ("original_text", "correct_text"))
+        if typed.shape == meant.shape:
+            candidates, chances = speller(pack(typed, 0 * typed[0], np.array([typed.shape[1]])))
+            parts.append([typed[0], meant[0], candidates.gather(1, chances.argmax(dim=1, keepdim=True))[:, 0].numpy()])
+    typed, meant, read = np.concatenate(parts, axis=1)
+    wrong, misread = typed != meant, read != meant
+    return (
+        f"The speller alone restores {(wrong & ~misread).sum():,} of SIGHAN's {wrong.sum():,} typos, "
+        f"and misreads {(~wrong & misread).sum():,} of its {(~wrong).sum():,} right tokens."
+    )
+
+
+def run(arm: str, seed: int, options: argparse.Namespace, sentences: list[dict]) -> dict[str, list[bool]]:
     out = Path(options.out)
     model, kept = out / f"{arm}-{seed}", out / f"{arm}-{seed}.json"
     if not kept.exists():
@@ -65,7 +86,7 @@ def run(arm: str, seed: int, options: argparse.Namespace) -> dict[str, list[bool
             pretrain(options.recipe, init=options.model, out=out / arm, **data, **PRETRAINED[arm])
         tuning = {"train": options.train, "columns": "text,label", "typos": RATE * (arm != "plain"), "dev_share": 0}
         finetune("classify", out=model, seed=seed, epochs=1, learning_rate=5e-5, **start, **tuning)
-        kept.write_text(json.dumps(outcomes(model, options.dev, json.loads(Path(options.sighan).read_bytes()))))
+        kept.write_text(json.dumps(outcomes(model, options.dev, sentences)))
     return json.loads(kept.read_text())
 
 
@@ -78,8 +99,10 @@ def main() -> None:
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS, help="the first is compared to the rest")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1], help="of the fine-tuning")
     options = parser.parse_args()
-    prepare(corpus=options.corpus, out=Path(options.out, "corpus"), model=options.model)
-    runs = {arm: [run(arm, seed, options) for seed in options.seeds] for arm in options.arms}
+    corpus, sentences = Path(options.out, "corpus"), json.loads(Path(options.sighan).read_bytes())
+    prepare(corpus=options.corpus, out=corpus, model=options.model)
+    print(speller_alone(corpus, sentences), flush=True)
+    runs = {arm: [run(arm, seed, options, sentences) for seed in options.seeds] for arm in options.arms}
     first = options.arms[0]
     for measure in runs[first][0]:
         scores = {arm: 100 * np.array([one[measure] for one in runs[arm]]) for arm in runs}  # [seeds, texts]
