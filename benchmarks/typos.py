@@ -1,4 +1,4 @@
-"""Whether the robust recipe reads through typos, beside a char-only control and the checkpoint that both start from.
+"""Whether the robust recipe reads through typos, beside char-only controls and the checkpoint that all start from.
 
     python benchmarks/typos.py --corpus TEXT --train train.txt --dev dev.txt --sighan train.json --out DIR
 
@@ -27,7 +27,7 @@ RECIPE = Path(__file__).parent.parent / "pretrain" / "recipes" / "robust.yaml"
 RATE = 0.3
 SENTENCE_STRIDE = 5  # SIGHAN's sentences are several times the dev titles' length in all
 # What an arm changes in the recipe. The others start from the checkpoint, and only `plain` is fine-tuned without typos.
-PRETRAINED = {"robust": {}, "control": {"channels": "char", "speller": False}}
+PRETRAINED = {"robust": {}, "speller": {"channels": "char"}, "control": {"channels": "char", "speller": False}}
 ARMS = [*PRETRAINED, "checkpoint", "plain"]
 
 
@@ -97,7 +97,7 @@ def main() -> None:
     parser.add_argument("--model", default=BERT)
     parser.add_argument("--recipe", default=RECIPE)
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS, help="the first is compared to the rest")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1], help="of the fine-tuning")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="of the fine-tuning")
     options = parser.parse_args()
     corpus, sentences = Path(options.out, "corpus"), json.loads(Path(options.sighan).read_bytes())
     prepare(corpus=options.corpus, out=corpus, model=options.model)
