@@ -13,10 +13,10 @@ import torch
 import transformers
 from harness import BERT, apart, compare
 
+from stylebert.finetuning.dataset import TaskData
+from stylebert.finetuning.run import build_model, describe_task, read_files
+from stylebert.pretraining.run import HEAD_SIZE
 from stylebert.settings import FINETUNE_SETTINGS, SIZES
-from stylebert.tasks.finetune import build_model, describe_task, read_files
-from stylebert.tasks.pretrain import HEAD_SIZE
-from stylebert.tasks.session import Session
 from stylebert.training.loop import Trainer
 from stylebert.training.runtime import Runtime
 
@@ -44,7 +44,7 @@ def sample(name: str, given: dict, count: int):
 
 def ours(name: str, given: dict, count: int):
     settings, config, task, rows, runtime = sample(name, given, count)
-    job = Session(task, build_model(task, config, settings), settings, runtime, rows, []).job()
+    job = TaskData(task, build_model(task, config, settings), settings, runtime, rows, []).job()
 
     def work(steps=None):
         trainer = Trainer(job, settings, runtime)

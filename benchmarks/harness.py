@@ -21,7 +21,9 @@ _work: Work | None = None
 def _process(light: bool = False) -> ProcessPoolExecutor:
     """Unless it is `light`, it starts with torch and transformers imported."""
     context = multiprocessing.get_context("spawn" if light else "forkserver")
-    context.set_forkserver_preload(["stylebert.tasks.inference", "stylebert.tasks.pretrain", "transformers.trainer"])
+    context.set_forkserver_preload(
+        ["stylebert.inference.predictor", "stylebert.pretraining.run", "transformers.trainer"]
+    )
     return ProcessPoolExecutor(1, context, _quieten)
 
 

@@ -11,10 +11,10 @@ from pretraining import Peer
 from text import documents_of
 
 from stylebert import prepare, pretrain
-from stylebert.data.corpus import Corpus
-from stylebert.data.randomness import derive
-from stylebert.tasks.masked_lm import HeldOut
-from stylebert.tasks.report import write_lines
+from stylebert.corpus.stored import Corpus
+from stylebert.inference.held_out import HeldOut
+from stylebert.inference.report import write_lines
+from stylebert.randomness import derive
 from stylebert.training.optimizers import rate_factor
 
 DEV_DOCUMENTS = 60

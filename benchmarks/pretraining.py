@@ -10,20 +10,20 @@ from accelerate.utils import send_to_device
 from harness import BERT, compare
 
 from stylebert import StyleBertConfig, prepare
-from stylebert.data.corpus import Corpus, token_counts
-from stylebert.data.examples import Examples
-from stylebert.data.masking import Masker
-from stylebert.data.similar_words import learn_similar_words
+from stylebert.corpus.examples import Examples
+from stylebert.corpus.stored import Corpus, token_counts
 from stylebert.files import resource
 from stylebert.modeling.packing import IGNORED
+from stylebert.noise.masking import Masker
+from stylebert.noise.similar_words import learn_similar_words
+from stylebert.pretraining.run import build_model, describe_model, pretraining_job
 from stylebert.settings import MaskingSettings, PretrainSettings
-from stylebert.tasks.masked_lm import MaskedBatches, MaskedInputs
-from stylebert.tasks.pretrain import build_model, describe_model, pretraining_job
 from stylebert.text.encoder import TextEncoder
 from stylebert.text.lexicon import package_lexicon
 from stylebert.text.vocabulary import build_vocabulary, count_pieces
 from stylebert.training.batches import Steps
 from stylebert.training.loop import Trainer
+from stylebert.training.masked_batches import MaskedBatches, MaskedInputs
 from stylebert.training.runtime import Runtime
 
 BERT_VOCABULARY_SIZE = 21_128

@@ -17,8 +17,8 @@ from pathlib import Path
 
 import psutil
 
-from stylebert.data.documents import read_documents
 from stylebert.files import to_json
+from stylebert.readers.documents import read_documents
 
 
 def measure(*arguments: object, succeeds: bool = True) -> str:

@@ -15,7 +15,7 @@ SENTENCE = "银行行长说，今天天气很好。"
 
 
 def documents_of(corpus: str, count: int) -> list[str]:
-    from stylebert.data.documents import read_documents
+    from stylebert.readers.documents import read_documents
 
     return list(itertools.islice(read_documents([corpus]), count))
 

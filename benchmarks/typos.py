@@ -15,11 +15,11 @@ import numpy as np
 from harness import BERT
 
 from stylebert import Predictor, finetune, prepare, pretrain
-from stylebert.data.corpus import Corpus
-from stylebert.data.spelling import count_speller
-from stylebert.data.typos import Typos
+from stylebert.corpus.stored import Corpus
 from stylebert.files import resource
 from stylebert.modeling.packing import pack
+from stylebert.noise.speller_tables import count_speller
+from stylebert.noise.typos import Typos
 from stylebert.studies.statistics import compare
 from stylebert.text.encoder import TextEncoder
 

@@ -19,13 +19,13 @@ _MODULES = {
     "StyleBertForTokenClassification": "modeling.task_heads",
     "StyleBertForQuestionAnswering": "modeling.task_heads",
     "InputError": "errors",
-    "finetune": "tasks.finetune",
-    "evaluate": "tasks.inference",
-    "Predictor": "tasks.inference",
-    "export": "tasks.export",
+    "finetune": "finetuning.run",
+    "evaluate": "inference.evaluate",
+    "Predictor": "inference.predictor",
+    "export": "inference.export",
     "ablate": "studies.run",
-    "prepare": "data.prepare",
-    "pretrain": "tasks.pretrain",
+    "prepare": "corpus.prepare",
+    "pretrain": "pretraining.run",
 }
 __all__ = list(_MODULES)
 

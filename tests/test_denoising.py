@@ -8,13 +8,13 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from stylebert import InputError, StyleBertForPreTraining, evaluate, pretrain
-from stylebert.data.confusions import Confusions
-from stylebert.data.corpus import Corpus
-from stylebert.data.examples import Examples
-from stylebert.data.masking import Masker
-from stylebert.data.randomness import derive
+from stylebert.corpus.examples import Examples
+from stylebert.corpus.stored import Corpus
+from stylebert.noise.confusions import Confusions
+from stylebert.noise.masking import Masker
+from stylebert.pretraining.denoising import DenoisingBatches, DenoisingObjective
+from stylebert.randomness import derive
 from stylebert.settings import MaskingSettings
-from stylebert.tasks.denoising import DenoisingBatches, DenoisingObjective
 
 RECIPE = Path(__file__).parent.parent / "pretrain" / "recipes" / "robust.yaml"
 SHARES = {"sound": 0.85, "shape": 0.15}

@@ -11,13 +11,14 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 
 from stylebert import Predictor, StyleBertForPreTraining, finetune, pretrain
-from stylebert.data.corpus import Corpus
-from stylebert.data.examples import Examples
-from stylebert.data.masking import Masker
-from stylebert.data.randomness import derive
+from stylebert.corpus.examples import Examples
+from stylebert.corpus.stored import Corpus
 from stylebert.files import resource
+from stylebert.noise.masking import Masker
+from stylebert.pretraining.masked_lm import MaskedObjective
+from stylebert.randomness import derive
 from stylebert.settings import MaskingSettings
-from stylebert.tasks.masked_lm import MaskedBatches, MaskedObjective
+from stylebert.training.masked_batches import MaskedBatches
 
 
 @pytest.fixture

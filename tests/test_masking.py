@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stylebert import InputError
-from stylebert.data.corpus import FLAGS, Corpus
-from stylebert.data.examples import Examples
-from stylebert.data.masking import Masker
-from stylebert.data.randomness import derive, shuffled
-from stylebert.data.similar_words import learn_similar_words, read_similar_words
-from stylebert.data.typos import Typos
+from stylebert.corpus.examples import Examples
+from stylebert.corpus.stored import FLAGS, Corpus
+from stylebert.noise.masking import Masker
+from stylebert.noise.similar_words import learn_similar_words, read_similar_words
+from stylebert.noise.typos import Typos
+from stylebert.randomness import derive, shuffled
 from stylebert.settings import MaskingSettings
 from stylebert.text.encoder import GLYPH, PINYIN, TOKEN, WORD_START
 

@@ -8,12 +8,12 @@ from seqeval.metrics import f1_score as entity_f1
 from sklearn.metrics import accuracy_score, f1_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
+from stylebert.tasks.base import Record
 from stylebert.tasks.classify import Classify
 from stylebert.tasks.metrics import answer_scores
 from stylebert.tasks.ner import Ner, best_valid_tags
 from stylebert.tasks.relation import Relation
 from stylebert.tasks.tagging import entities_of_tags
-from stylebert.tasks.task import Record
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -15,15 +15,15 @@ from torch.testing import assert_close
 
 import stylebert
 from stylebert import InputError, StyleBertForMaskedLM, StyleBertForPreTraining, StyleBertModel, StyleBertTokenizer
-from stylebert.data.corpus import Corpus
-from stylebert.data.examples import Examples
-from stylebert.data.masking import Masker
-from stylebert.data.randomness import derive
+from stylebert.corpus.examples import Examples
+from stylebert.corpus.stored import Corpus
 from stylebert.modeling.encoder import Trace
 from stylebert.modeling.kernels import attend, attention_biases, dropout, freeze_linear_layers, linear_cross_entropy
 from stylebert.modeling.packing import IGNORED, layout_by_length, pack
+from stylebert.noise.masking import Masker
+from stylebert.pretraining.masked_lm import MaskedBatches, MaskedObjective
+from stylebert.randomness import derive
 from stylebert.settings import MaskingSettings
-from stylebert.tasks.masked_lm import MaskedBatches, MaskedObjective
 
 FEATURES = ("pinyin", "wubi", "chaizi")
 HEADS = [name for name in stylebert.__all__ if name.startswith("StyleBertFor")]

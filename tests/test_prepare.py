@@ -9,9 +9,9 @@ import pytest
 from conftest import DOCUMENTS, SAMPLE, write
 
 from stylebert import prepare
-from stylebert.data.corpus import Corpus
-from stylebert.data.documents import read_documents
+from stylebert.corpus.stored import Corpus
 from stylebert.files import MAX_LINE_CHARACTERS
+from stylebert.readers.documents import read_documents
 
 ROWS = [{"id": number, "text": text} for number, text in enumerate(DOCUMENTS)]
 
@@ -43,7 +43,7 @@ def test_sentences_on_lines_stay_in_their_document(tmp_path):
 
 
 def test_workers_write_what_one_process_encodes(tmp_path, prepared, encoder, monkeypatch):
-    monkeypatch.setattr("stylebert.data.documents.CHUNK_CHARACTERS", 100)
+    monkeypatch.setattr("stylebert.readers.documents.CHUNK_CHARACTERS", 100)
     prepare(corpus=SAMPLE, out=tmp_path, model=prepared, workers=2)
     written, encoded = Corpus.open(tmp_path), encoder.encode(DOCUMENTS, boundaries=True)
     assert np.array_equal(written.tokens.T, [*encoded.ids, encoded.flags])
@@ -83,7 +83,7 @@ def test_an_interrupted_prepare_is_not_taken_for_a_finished_one(cli, tmp_path, p
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("stylebert.data.prepare.write_json", interrupt)
+        patch.setattr("stylebert.corpus.prepare.write_json", interrupt)
         cli(*command, fails=True)
     assert "did not finish" in cli("pretrain", "--corpus", tmp_path / "out", "--out", tmp_path / "run", fails=True)
     assert cli(*command) == cli(*command)

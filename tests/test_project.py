@@ -12,7 +12,20 @@ from stylebert.modeling.channels import CHANNELS
 from stylebert.modeling.sub_encoders import SUB_ENCODERS
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["text", "modeling", "data", "training", "tasks", "studies", "cli"]
+LAYERS = [
+    "text",
+    "modeling",
+    "readers",
+    "corpus",
+    "noise",
+    "training",
+    "tasks",
+    "inference",
+    "finetuning",
+    "pretraining",
+    "studies",
+    "cli",
+]
 # Later pages use the models that earlier ones train.
 PAGES = ["text", "pretraining", "finetuning", "typos", "python", "studies", "architecture"]
 

@@ -73,7 +73,8 @@ PLAN = {
 def stored(request, tmp_path_factory):
     code, folder = tmp_path_factory.mktemp("release"), tmp_path_factory.mktemp("stored")
     archive = subprocess.run(["git", "archive", request.param], cwd=ROOT, check=True, capture_output=True).stdout
-    tarfile.open(fileobj=io.BytesIO(archive)).extractall(code, filter="data")
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(code, filter="data")
     shutil.copytree(code / "resources", code / "stylebert" / "resources")
     shutil.copytree(code / "resources", folder / "samples")
     (folder / "readings.txt").write_text("单县 shan4 xian4\n", encoding="utf-8")

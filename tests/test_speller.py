@@ -9,17 +9,17 @@ from conftest import DOCUMENTS
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
+from stylebert.data import spelling
 from torch.testing import assert_close
 
 from stylebert import InputError, Predictor, StyleBertModel, export, finetune, pretrain
-from stylebert.data import spelling
-from stylebert.data.confusions import Confusions
-from stylebert.data.corpus import Corpus
-from stylebert.data.spelling import count_speller
-from stylebert.data.typos import Typos
+from stylebert.corpus.stored import Corpus
 from stylebert.files import resource
 from stylebert.modeling.packing import pack
 from stylebert.modeling.speller import LOG_STEP, REACH, Speller
+from stylebert.noise.confusions import Confusions
+from stylebert.noise.speller_tables import count_speller
+from stylebert.noise.typos import Typos
 
 MISTYPED = ["银行行长说：今天天器很好，我们去重庆。", "市", "她从小就喜欢因乐 abc 龘"]
 TABLES = "bert.embeddings.speller."

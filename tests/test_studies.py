@@ -8,13 +8,13 @@ from conftest import SAMPLE, write
 from scipy import stats
 
 from stylebert import Predictor, ablate, pretrain
-from stylebert.data.corpus import token_counts
+from stylebert.corpus.stored import token_counts
 from stylebert.files import resource
+from stylebert.pretraining.run import build_model, describe_model
 from stylebert.settings import PretrainSettings
 from stylebert.studies.run import _execute_all
 from stylebert.studies.statistics import compare
 from stylebert.studies.study import Study, plan
-from stylebert.tasks.pretrain import build_model, describe_model
 
 AWKWARD = "=<b>all & $four$</b>"
 FONT = Path("/usr/share/fonts/truetype/arphic/ukai.ttc")

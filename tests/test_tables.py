@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stylebert import InputError
-from stylebert.data.columns import Schema
-from stylebert.data.tables import read_table
+from stylebert.readers.columns import Schema
+from stylebert.readers.tables import read_table
 from stylebert.tasks.classify import Classify
 
 ROWS = [

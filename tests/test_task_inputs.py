@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stylebert import InputError
+from stylebert.finetuning.dev_split import split
+from stylebert.finetuning.run import describe_task, read_files
 from stylebert.modeling.packing import IGNORED
 from stylebert.settings import FINETUNE_SETTINGS
-from stylebert.tasks.finetune import describe_task, read_files
-from stylebert.tasks.labelled import split
+from stylebert.tasks.base import Record
 from stylebert.tasks.nsp import build_pairs
 from stylebert.tasks.relation import closest_pair, occurrences
-from stylebert.tasks.task import Record
 
 
 @pytest.fixture

@@ -22,10 +22,11 @@ from stylebert import InputError, finetune, pretrain
 from stylebert.errors import Interrupted
 from stylebert.files import resource
 from stylebert.folders import claim
+from stylebert.pretraining.masked_lm import MaskedObjective
 from stylebert.settings import TrainSettings
-from stylebert.tasks.masked_lm import MaskedBatches, MaskedObjective
 from stylebert.training.batches import Steps
 from stylebert.training.loop import Trainer
+from stylebert.training.masked_batches import MaskedBatches
 from stylebert.training.optimizers import Muon, rate_factor
 
 # The long form of the kill test: STYLEBERT_KILLS=20 pytest -k killed

@@ -5,10 +5,10 @@ from typing import Any
 
 from stylebert.console import log
 from stylebert.files import resource
+from stylebert.finetuning.run import finetune
+from stylebert.inference.predictor import Predictor
+from stylebert.pretraining.run import pretrain
 from stylebert.settings import DemoSettings
-from stylebert.tasks.finetune import finetune
-from stylebert.tasks.inference import Predictor
-from stylebert.tasks.pretrain import pretrain
 
 BERT = "google-bert/bert-base-chinese"
 MASKED = ["北京是中国的首[MASK]，也是一座古城。", "今天天[MASK]很好。", "她从小就喜欢音[MASK]。"]

@@ -48,8 +48,8 @@ def _run(command: str, config: str | None, options: dict[str, Any]) -> None:
 
         run_demo(settings.DemoSettings.resolve(config, **options))
     elif command == "inspect":
-        from stylebert.cli.tables import print_tokens
-        from stylebert.data.inspection import inspect_texts
+        from stylebert.cli.terminal import print_tokens
+        from stylebert.inference.inspection import inspect_texts
 
         chosen = settings.InspectSettings.resolve(config, **options)
         (_print if chosen.as_json else print_tokens)(inspect_texts(texts, chosen))

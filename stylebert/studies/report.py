@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from stylebert.files import write_atomically, write_json
-from stylebert.tasks.masked_lm import FREQUENCY_BANDS
-from stylebert.tasks.report import svg_figure
+from stylebert.inference.held_out import FREQUENCY_BANDS
+from stylebert.inference.report import svg_figure
 
 Summary = dict[str, Any]
 _LATEX = {

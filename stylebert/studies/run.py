@@ -14,17 +14,17 @@ from typing import Any
 import torch
 
 from stylebert.console import log
-from stylebert.data.corpus import is_one_prepared
-from stylebert.data.prepare import exit_with_parent, prepare_corpus
+from stylebert.corpus.prepare import exit_with_parent, prepare_corpus
+from stylebert.corpus.stored import is_one_prepared
 from stylebert.files import write_json
+from stylebert.finetuning.run import finetune
 from stylebert.folders import claim
+from stylebert.inference.evaluate import evaluate
+from stylebert.pretraining.run import describe_model, pretrain
 from stylebert.settings import FINETUNE_SETTINGS, AblateSettings, PretrainSettings, TrainSettings
 from stylebert.studies.report import write_reports
 from stylebert.studies.statistics import summarize
 from stylebert.studies.study import Run, Study, finetuning_options, folder_name, plan
-from stylebert.tasks.finetune import finetune
-from stylebert.tasks.inference import evaluate
-from stylebert.tasks.pretrain import describe_model, pretrain
 
 STUDY_FILE = "study.json"
 TRIAL_STEPS = 20

@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from stylebert.console import log
-from stylebert.data.columns import LABEL_NAMES, TEXT_NAMES
-from stylebert.data.tables import Row
 from stylebert.modeling.config import StyleBertConfig
 from stylebert.modeling.task_heads import StyleBertForSequenceClassification, TaskModel
+from stylebert.readers.columns import LABEL_NAMES, TEXT_NAMES
+from stylebert.readers.tables import Row
+from stylebert.tasks.base import Prediction, Record, UnusableRow, Window, text_field
 from stylebert.tasks.labels import LabelTask, distinct_labels
 from stylebert.tasks.metrics import averages, per_label
-from stylebert.tasks.task import Prediction, Record, UnusableRow, Window, text_field
 
 SECOND_TEXT_NAMES = "sentence2 text2 sent2 hypothesis question2 query2 sentence_b next 句子2 文本2 下句 后句"
 NLI_LABELS = {"entailment", "neutral", "contradiction"}

@@ -9,8 +9,8 @@ import numpy as np
 
 from stylebert.console import log
 from stylebert.errors import InputError
+from stylebert.tasks.base import Prediction, Record, Task, Window, softmax
 from stylebert.tasks.metrics import averages, per_label
-from stylebert.tasks.task import Prediction, Record, Task, Window, softmax
 
 MAX_LABELS = 50_000
 

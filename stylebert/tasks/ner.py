@@ -6,16 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from stylebert.data.columns import TEXT_NAMES
-from stylebert.data.tables import Row, is_json
 from stylebert.errors import InputError
 from stylebert.files import format_suffix
 from stylebert.modeling.packing import IGNORED
 from stylebert.modeling.task_heads import StyleBertForTokenClassification
-from stylebert.tasks.labels import distinct_labels, folded
-from stylebert.tasks.metrics import averages, per_label
-from stylebert.tasks.tagging import Entity, conll_rows, entities_of_spans, entities_of_tags, is_conll, join_tagged
-from stylebert.tasks.task import (
+from stylebert.readers.columns import TEXT_NAMES
+from stylebert.readers.tables import Row, is_json
+from stylebert.tasks.base import (
     Prediction,
     Record,
     Task,
@@ -27,6 +24,9 @@ from stylebert.tasks.task import (
     stitch,
     text_field,
 )
+from stylebert.tasks.labels import distinct_labels, folded
+from stylebert.tasks.metrics import averages, per_label
+from stylebert.tasks.tagging import Entity, conll_rows, entities_of_spans, entities_of_tags, is_conll, join_tagged
 
 
 def best_valid_tags(scores: np.ndarray) -> np.ndarray:

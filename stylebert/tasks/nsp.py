@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from stylebert.console import log
-from stylebert.data.columns import LABEL_NAMES, Schema, plain
-from stylebert.data.documents import read_documents
-from stylebert.data.tables import Row, is_table, read_table
 from stylebert.errors import InputError
 from stylebert.files import read_lines
 from stylebert.modeling.config import StyleBertConfig
 from stylebert.modeling.task_heads import StyleBertForNextSentencePrediction
+from stylebert.readers.columns import LABEL_NAMES, Schema, plain
+from stylebert.readers.documents import read_documents
+from stylebert.readers.tables import Row, is_table, read_table
+from stylebert.tasks.base import Record, Task, UnusableRow, text_field
 from stylebert.tasks.classify import Classify
-from stylebert.tasks.task import Record, Task, UnusableRow, text_field
 from stylebert.text.encoder import TextEncoder
 from stylebert.text.words import sentence_ends
 

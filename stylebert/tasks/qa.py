@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from stylebert.data.tables import Row
 from stylebert.modeling.config import StyleBertConfig
 from stylebert.modeling.task_heads import StyleBertForQuestionAnswering
-from stylebert.tasks.metrics import answer_scores
-from stylebert.tasks.task import (
+from stylebert.readers.tables import Row
+from stylebert.tasks.base import (
     Prediction,
     Record,
     Task,
@@ -22,6 +21,7 @@ from stylebert.tasks.task import (
     text_field,
     whole_number,
 )
+from stylebert.tasks.metrics import answer_scores
 
 
 class QuestionAnswering(Task):

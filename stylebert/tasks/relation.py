@@ -10,13 +10,11 @@ import numpy as np
 import torch
 
 from stylebert.console import log
-from stylebert.data.columns import TEXT_NAMES, plain
-from stylebert.data.tables import Row
 from stylebert.errors import InputError
 from stylebert.modeling.task_heads import HEAD, TAIL, StyleBertForRelationExtraction
-from stylebert.tasks.labels import LabelTask
-from stylebert.tasks.metrics import averages, per_label
-from stylebert.tasks.task import (
+from stylebert.readers.columns import TEXT_NAMES, plain
+from stylebert.readers.tables import Row
+from stylebert.tasks.base import (
     Prediction,
     Record,
     UnusableRow,
@@ -26,6 +24,8 @@ from stylebert.tasks.task import (
     text_field,
     whole_number,
 )
+from stylebert.tasks.labels import LabelTask
+from stylebert.tasks.metrics import averages, per_label
 from stylebert.text.vocabulary import ENTITY_MARKERS
 
 Span = tuple[int, int]

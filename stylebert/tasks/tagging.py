@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from stylebert.console import log
-from stylebert.data.tables import Row
 from stylebert.files import read_lines
-from stylebert.tasks.task import UnusableRow, whole_number
+from stylebert.readers.tables import Row
+from stylebert.tasks.base import UnusableRow, whole_number
 
 Entity = tuple[int, int, str]  # start, end, type
 _TAG = re.compile(r"O|([BIMESLU])(?:[-_](.+))?", re.IGNORECASE)

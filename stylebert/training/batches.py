@@ -12,7 +12,7 @@ import torch
 from accelerate.utils import recursively_apply
 from torch.utils.data import DataLoader, Dataset
 
-from stylebert.data.randomness import derive, shuffled
+from stylebert.randomness import derive, shuffled
 
 ORDER_STREAM, DROPOUT_STREAM, EXAMPLE_STREAM = range(3)
 

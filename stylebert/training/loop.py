@@ -18,9 +18,9 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from stylebert.console import log
-from stylebert.data.randomness import derive
 from stylebert.errors import InputError, Interrupted
 from stylebert.files import read_stored_json
+from stylebert.randomness import derive
 from stylebert.settings import TrainSettings
 from stylebert.training.batches import DROPOUT_STREAM, Batch, Steps
 from stylebert.training.checkpoints import STATE_FILE, Checkpoints

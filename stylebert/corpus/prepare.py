@@ -1,0 +1,194 @@
+"""Raw text to a prepared corpus, on all cores and in bounded memory."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import xxhash
+
+from stylebert.console import log, progress_bar
+from stylebert.corpus.stored import BOUNDS_FILE, COUNTS_FILE, FORMAT_VERSION, MANIFEST, TOKENS_FILE, token_rows
+from stylebert.errors import InputError
+from stylebert.files import file_digest, flush_to_disk, read_stored_json, write_json
+from stylebert.folders import claim
+from stylebert.readers.documents import expand, in_chunks, read_documents
+from stylebert.settings import PrepareSettings
+from stylebert.text.encoder import TOKEN, TextEncoder
+from stylebert.text.lexicon import package_lexicon
+from stylebert.text.vocabulary import build_vocabulary, count_pieces
+
+MAX_COUNTED_PIECES = 500_000
+UNFINISHED = "preparing.txt"
+Result = TypeVar("Result")
+_worker_task: Any = None
+
+
+def prepare(config: str | Path | None = None, **options: Any) -> dict[str, Any]:
+    """Writes a prepared corpus. The options are those of `stylebert prepare`."""
+    manifest = prepare_corpus(PrepareSettings.resolve(config, **options))
+    return {name: manifest[name] for name in ("documents", "tokens", "characters", "vocabulary_size")}
+
+
+def prepare_corpus(settings: PrepareSettings) -> dict[str, Any]:
+    """Returns the manifest, at once if the folder already holds this corpus."""
+    out, files = Path(settings.out), expand(settings.corpus)
+    with claim(out, MANIFEST if (out / MANIFEST).exists() and (out / TOKENS_FILE).exists() else UNFINISHED):
+        if (out / MANIFEST).exists():
+            manifest = read_stored_json(out / MANIFEST, FORMAT_VERSION)
+            if change := what_changed(manifest, settings):
+                raise InputError(f"{out}: holds another corpus ({change}). Remove it or give another --out.")
+            return manifest
+        encoder = TextEncoder.load(settings.model) if settings.model else None
+        lexicon = (encoder.lexicon if encoder else package_lexicon()).customized(settings.words, settings.readings)
+        sources = describe_sources(settings, [])
+
+        def chunks() -> Iterator[list[str]]:
+            return _chunks(read_documents(files, settings.text_field, settings.documents))
+
+        (out / UNFINISHED).write_text("This corpus is not finished. Run `stylebert prepare` again.\n")
+        if encoder:
+            encoder = TextEncoder(encoder.vocabulary, lexicon, encoder.added)
+        else:
+            encoder = TextEncoder(build_vocabulary(_count(chunks(), settings.workers)), lexicon)
+        manifest = _write(out, encoder, chunks(), settings.workers)
+        if not manifest["tokens"]:
+            raise InputError(f"{', '.join(settings.corpus)}: no text found. Check that this is the corpus you meant.")
+        manifest |= {"options": _options(settings), "sources": sources}
+        write_json(out / MANIFEST, manifest)
+        (out / UNFINISHED).unlink()
+        log.info(f"Prepared {manifest['tokens']:,} tokens in {manifest['documents']:,} documents.")
+        return manifest
+
+
+def _options(settings: PrepareSettings) -> dict[str, Any]:
+    return settings.model_dump(include={"model", "text_field", "documents"})
+
+
+def describe_sources(settings: PrepareSettings, known: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A digest of each input. A file whose size and time are as `known` is not read again."""
+    digests = {(entry["name"], entry.get("size"), entry.get("modified")): entry["digest"] for entry in known}
+    described = []
+    for name in [*expand(settings.corpus), *filter(None, (settings.words, settings.readings))]:
+        if Path(name).is_file():
+            size, modified = (stat := Path(name).stat()).st_size, stat.st_mtime_ns
+            digest = digests.get((name, size, modified)) or file_digest(Path(name))
+            described.append({"name": name, "size": size, "modified": modified, "digest": digest})
+        else:
+            described.append({"name": name, "digest": name})
+    return described
+
+
+def what_changed(manifest: dict[str, Any], settings: PrepareSettings) -> str | None:
+    """How preparing with these settings would differ from the corpus of `manifest`."""
+    for name, value in _options(settings).items():
+        if manifest["options"][name] != value:
+            return f"{name} was {manifest['options'][name]}, now {value}"
+    before, now = manifest["sources"], describe_sources(settings, manifest["sources"])
+    for old, new in zip(before, now):
+        if old["digest"] != new["digest"]:
+            return f"{new['name']} has changed" if old["name"] == new["name"] else f"{old['name']}, now {new['name']}"
+    return f"{len(before)} files before, now {len(now)}" if len(before) != len(now) else None
+
+
+def _chunks(documents: Iterable[str]) -> Iterator[list[str]]:
+    with progress_bar(" characters") as bar:
+        for chunk in in_chunks(documents, len):
+            bar.update(sum(map(len, chunk)))
+            yield chunk
+
+
+def _count(chunks: Iterator[list[str]], workers: int | None) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for chunk_counts in _in_parallel(lambda chunk: count_pieces("\n".join(chunk)), chunks, workers):
+        counts.update(chunk_counts)
+        if len(counts) > MAX_COUNTED_PIECES:
+            frequent = dict(counts.most_common(MAX_COUNTED_PIECES // 4))
+            counts = Counter({piece: n for piece, n in counts.items() if len(piece) == 1 or piece in frequent})
+    return counts
+
+
+def _write(out: Path, encoder: TextEncoder, chunks: Iterator[list[str]], workers: int | None) -> dict[str, Any]:
+    dtype = "<u2" if max(encoder.size, len(encoder.lexicon.characters)) <= 2**16 else "<u4"
+
+    def encode(chunk: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+        encoded = encoder.encode(chunk, boundaries=True)
+        counts = np.bincount(encoded.ids[TOKEN], minlength=encoder.size)
+        return token_rows(encoded).astype(dtype), np.unique(encoded.bounds)[1:], counts, sum(map(len, chunk))
+
+    encoder.encode(["预热"], boundaries=True)  # builds the tables once, for the workers to inherit
+    digest, counts = xxhash.xxh3_64(), np.zeros(encoder.size, dtype="<i8")
+    tokens = documents = characters = 0
+    with (out / TOKENS_FILE).open("wb") as token_file, (out / BOUNDS_FILE).open("wb") as bounds_file:
+        bounds_file.write(bytes(8))
+        for rows, ends, chunk_counts, chunk_characters in _in_parallel(encode, chunks, workers):
+            for file, array in ((token_file, rows), (bounds_file, (ends + tokens).astype("<i8"))):
+                file.write(content := array.tobytes())
+                digest.update(content)
+            counts += chunk_counts
+            tokens, documents, characters = tokens + len(rows), documents + len(ends), characters + chunk_characters
+    counts.tofile(out / COUNTS_FILE)
+    encoder.save(out)
+    for path in out.iterdir():
+        if not path.name.startswith("."):
+            flush_to_disk(path)
+    return {
+        "format_version": FORMAT_VERSION,
+        "documents": documents,
+        "tokens": tokens,
+        "characters": characters,
+        "vocabulary_size": encoder.size,
+        "dtype": dtype,
+        "digest": digest.hexdigest(),
+    }
+
+
+def _start_worker(task: Callable) -> None:
+    global _worker_task
+    _worker_task = task
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    exit_with_parent()
+
+
+def exit_with_parent() -> None:
+    """A worker that outlived a killed parent would hold the folder's lock for ever."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+
+    def watch() -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _run_in_worker(chunk: list[str]) -> Any:
+    return _worker_task(chunk)
+
+
+def _in_parallel(
+    task: Callable[[list[str]], Result], chunks: Iterator[list[str]], workers: int | None
+) -> Iterator[Result]:
+    """`map`, in order, with only a few chunks in flight. Workers are forked, so this is serial off Linux."""
+    head = list(islice(chunks, 3))
+    if workers is None:
+        workers = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+    if sys.platform != "linux" or len(head) < 3 or workers < 2:
+        yield from map(task, chain(head, chunks))
+        return
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (task,)) as pool:
+        running: deque[Future] = deque()
+        for chunk in chain(head, chunks):
+            running.append(pool.submit(_run_in_worker, chunk))
+            if len(running) > 2 * workers:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()

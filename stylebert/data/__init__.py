@@ -1,1 +1,0 @@
-"""Readers, the prepared corpus, packing and masking."""

@@ -1,0 +1,1 @@
+"""The fine-tuning run, its data set and its defaults."""

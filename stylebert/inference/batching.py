@@ -1,0 +1,68 @@
+"""Running a model over windows of tokens."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+
+import numpy as np
+import torch
+from accelerate.utils import send_to_device
+from torch import Tensor
+
+from stylebert.modeling.packing import Packed, as_index, pack
+from stylebert.tasks.base import Prediction, Record, Task, Window
+from stylebert.training.hardware import autocast
+
+# A CPU is quickest while a batch's activations fit its cache.
+BATCH_TOKENS = {"cpu": 1024, "cuda": 16_384}
+
+
+def pack_windows(windows: Sequence[Window], fused: bool = False) -> Packed:
+    ids = np.concatenate([window.ids for window in windows], axis=1)
+    token_types = np.concatenate([window.token_types for window in windows])
+    packed = pack(ids, token_types, np.array([len(window) for window in windows]), fused=fused)
+    entities = [window.entities for window in windows if window.entities is not None]
+    return packed._replace(entities=as_index(np.concatenate(entities))) if entities else packed
+
+
+def batches_by_length(windows: Sequence[Window], tokens: int) -> Iterator[list[int]]:
+    batch: list[int] = []
+    size = 0
+    for index in sorted(range(len(windows)), key=lambda index: -len(windows[index])):
+        if batch and size + len(windows[index]) > tokens:
+            yield batch
+            batch, size = [], 0
+        batch.append(index)
+        size += len(windows[index])
+    if batch:
+        yield batch
+
+
+@torch.no_grad()
+def run_windows(
+    compute: Callable[[Packed], Tensor],
+    windows: Sequence[Window],
+    per_token: bool,
+    device: torch.device,
+    dtype: torch.dtype,
+    share: slice = slice(None),
+) -> dict[int, np.ndarray]:
+    """Each window's output, by its index. `share` picks this process's batches."""
+    outputs: dict[int, np.ndarray] = {}
+    with autocast(device, dtype):  # one context, so that weights are cast once
+        for batch in list(batches_by_length(windows, BATCH_TOKENS[device.type]))[share]:
+            members = [windows[index] for index in batch]
+            packed = pack_windows(members)
+            rows = compute(packed if device.type == "cpu" else send_to_device(packed, device)).float().cpu().numpy()
+            outputs.update(zip(batch, np.split(rows, np.cumsum(list(map(len, members)))[:-1]) if per_token else rows))
+    return outputs
+
+
+def predictions_of(
+    task: Task, records: Sequence[Record], windows: Sequence[Window], logits: dict[int, np.ndarray]
+) -> list[Prediction]:
+    predictions = []
+    for record, group in groupby(range(len(windows)), key=lambda index: windows[index].record):
+        own = list(group)
+        prediction = task.predict(records[record], [windows[i] for i in own], [logits[i] for i in own])
+        predictions.append(prediction | {"truncated": True} if windows[own[0]].truncated else prediction)
+    return predictions

@@ -1,0 +1,80 @@
+"""Scoring a pretrained model on held-out text."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from accelerate.utils import send_to_device
+from torch import Tensor
+
+from stylebert.corpus.examples import Examples
+from stylebert.corpus.stored import Corpus
+from stylebert.modeling.packing import IGNORED
+from stylebert.noise.masking import Masker
+from stylebert.randomness import derive
+from stylebert.settings import MaskingSettings
+from stylebert.text.encoder import GLYPH, TextEncoder
+from stylebert.training.hardware import autocast
+from stylebert.training.masked_batches import MaskedBatches, MaskedInputs
+
+EVALUATION_TOKENS = 4096
+# By how often a character occurs in a million tokens of the training text.
+FREQUENCY_BANDS = {"rare": (0, 10), "uncommon": (10, 100), "common": (100, 1000), "frequent": (1000, np.inf)}
+
+
+class HeldOut:
+    """Always BERT's own test, 15% of characters at 80/10/10 with fixed masks, so that any two runs compare."""
+
+    def __init__(self, corpus: Corpus, encoder: TextEncoder, model: Any, length: int, pair_task: str = "none") -> None:
+        self.encoder, self.model = encoder, model
+        masker = Masker(MaskingSettings(masking="char"), encoder)
+        self.batches = MaskedBatches(Examples(corpus, encoder, length), masker, model.config)
+        self.pair_batches = None
+        if pair_task != "none" and len(corpus.bounds) > 2:
+            self.pair_batches = MaskedBatches(Examples(corpus, encoder, length, pair_task), masker, model.config)
+
+    def _logits(self, inputs: MaskedInputs) -> tuple[Tensor, Tensor]:
+        """Logits and labels of the pairs if there are any, or else of the tokens."""
+        if inputs.pair_labels is None:
+            return self.model.predict_tokens(inputs.packed, inputs.targets)[0], inputs.labels
+        return self.model.predict_pairs(self.model.bert.encode(inputs.packed, inputs.packed.starts)), inputs.pair_labels
+
+    @torch.no_grad()
+    def _sums(self, batches: MaskedBatches, dtype: torch.dtype, rank: int, world_size: int) -> np.ndarray:
+        """[3, classes]: for each label, its count, summed loss and correct predictions."""
+        device, size = self.model.device, max(1, EVALUATION_TOKENS // batches.examples.length)
+        sums = torch.zeros(3, self.model.config.vocab_size, dtype=torch.float64, device=device)
+        for start in range(rank * size, len(batches.examples), world_size * size):
+            examples = np.arange(start, min(start + size, len(batches.examples)))
+            with autocast(device, dtype):
+                logits, labels = self._logits(send_to_device(batches(examples, derive(examples)).inputs, device))
+                losses = F.cross_entropy(logits, labels, reduction="none")
+            values = torch.stack([labels != IGNORED, losses, logits.argmax(dim=1) == labels])
+            sums.index_add_(1, labels.clamp(min=0), values.double())
+        return sums.cpu().numpy()
+
+    def sums(self, dtype: torch.dtype, rank: int = 0, world_size: int = 1) -> np.ndarray:
+        """This process's share, to be added to the others' and given to `scores`."""
+        kinds = filter(None, (self.batches, self.pair_batches))
+        return np.stack([self._sums(batches, dtype, rank, world_size) for batches in kinds])
+
+    def scores(self, sums: np.ndarray, training_counts: np.ndarray | None = None) -> dict[str, Any]:
+        count, loss, correct = sums[0].sum(axis=1).tolist()
+        scores = {
+            "examples": len(self.batches.examples),
+            "targets": int(count),
+            "loss": loss / count,
+            "accuracy": correct / count,
+        }
+        if len(sums) > 1 and sums[1, 0].any():
+            scores["pair_accuracy"] = float(sums[1, 2].sum() / sums[1, 0].sum())
+        if training_counts is not None:
+            per_million = 1e6 * training_counts / training_counts.sum()
+            for band, (low, high) in FREQUENCY_BANDS.items():
+                members = np.flatnonzero(
+                    (self.encoder.defaults[GLYPH] > 0) & (low <= per_million) & (per_million < high)
+                )
+                if targets := sums[0, 0, members].sum():
+                    scores[f"loss_{band}"] = float(sums[0, 1, members].sum() / targets)
+        return scores

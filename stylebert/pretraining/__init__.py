@@ -1,0 +1,1 @@
+"""The pretraining run, its data and its objectives."""
