@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint gpu
+.PHONY: install demo test lint stub gpu
 
 install: $(VENV)/installed
 
@@ -21,6 +21,11 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# After a change to the settings: the signatures that editors show.
+stub: install
+	$(BIN)/python tools/write_stub.py >stylebert/stub.tmp
+	mv stylebert/stub.tmp stylebert/__init__.pyi
 
 # The GPU tests and benchmark, from random weights and the shipped sample. They download nothing.
 gpu: install

@@ -1,4 +1,4 @@
-"""A fine-tuning epoch of each task's recipe, against transformers' Trainer with dynamic padding.
+"""A fine-tuning epoch of each task, against transformers' Trainer with dynamic padding.
 
 Both get the same rows, token ids, batch size, precision, dropout, threads, allocator setting and fused AdamW, and
 one untimed batch first. Loading the model, tokenizing, evaluating and saving are outside the timing for both.
@@ -14,13 +14,14 @@ import transformers
 from harness import BERT, apart, compare
 
 from stylebert.finetuning.dataset import TaskData
-from stylebert.finetuning.run import build_model, describe_task, read_files
-from stylebert.pretraining.run import HEAD_SIZE
-from stylebert.settings import FINETUNE_SETTINGS, SIZES
+from stylebert.finetuning.plan import plan_finetuning
+from stylebert.finetuning.run import build_model
+from stylebert.pretraining.start import HEAD_SIZE
+from stylebert.settings.training import SIZES
 from stylebert.training.loop import Trainer
 from stylebert.training.runtime import Runtime
 
-RECIPES = Path(__file__).parent.parent / "finetune"
+LENGTHS = {"classify": 256, "relation": 256, "nsp": 128, "ner": 256, "qa": 512}
 PEERS = {"nsp": "NextSentencePrediction", "ner": "TokenClassification", "qa": "QuestionAnswering"}
 
 
@@ -36,18 +37,17 @@ def save_mini_bert(folder: Path) -> str:
 
 
 def sample(name: str, given: dict, count: int):
-    settings = FINETUNE_SETTINGS[name].resolve(RECIPES / f"{name}.yaml", **given, out="", epochs=1)
-    config, task = describe_task(name, settings)
-    rows = list(filter(task.learnable, read_files(task, settings)[0].usable))
-    return settings, config, task, random.Random(0).sample(rows, count), Runtime(settings)
+    plan = plan_finetuning(name, **given, out="", epochs=1, dev_share=0, max_length=LENGTHS[name])
+    rows = [record for record in plan.train if record.learnable]
+    return plan, random.Random(0).sample(rows, count), Runtime(plan.settings)
 
 
 def ours(name: str, given: dict, count: int):
-    settings, config, task, rows, runtime = sample(name, given, count)
-    job = TaskData(task, build_model(task, config, settings), settings, runtime, rows, []).job()
+    plan, rows, runtime = sample(name, given, count)
+    job = TaskData(plan.task, build_model(plan), plan.settings, runtime, rows, []).job()
 
     def work(steps=None):
-        trainer = Trainer(job, settings, runtime)
+        trainer = Trainer(job, plan.settings, runtime)
         for batches in trainer.steps.load(range(steps or trainer.total_steps), runtime.device, None):
             trainer.step(batches)
         return count
@@ -58,7 +58,8 @@ def ours(name: str, given: dict, count: int):
 
 def theirs(name: str, given: dict, count: int, by_length: bool = False):
     """Sorting the rows is the best that grouping by length can do."""
-    settings, config, task, rows, runtime = sample(name, given, count)
+    plan, rows, runtime = sample(name, given, count)
+    settings, config, task = plan.settings, plan.config, plan.task
     task.configure(config)
     examples = []
     for window in task.windows(rows):

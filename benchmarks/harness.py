@@ -12,10 +12,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from stylebert.allocator import reusing_freed_memory
+
 BERT = "google-bert/bert-base-chinese"
 Work = Callable[[], float]  # does some work and returns its amount
 Contender = Callable[[], Work]  # sets up and warms up, untimed
 _work: Work | None = None
+_process_long = ExitStack()
 
 
 def _process(light: bool = False) -> ProcessPoolExecutor:
@@ -28,6 +31,7 @@ def _process(light: bool = False) -> ProcessPoolExecutor:
 
 
 def _quieten() -> None:
+    _process_long.enter_context(reusing_freed_memory())  # as the command line does, and for the peers too
     sys.stdout = sys.stderr  # standard output is for the table
     if transformers := sys.modules.get("transformers"):
         transformers.logging.set_verbosity_error()

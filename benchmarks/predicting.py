@@ -12,7 +12,7 @@ from text import documents_of, sentences_of
 
 from stylebert import Predictor, evaluate, export, finetune
 from stylebert.files import read_lines
-from stylebert.settings import DeviceSettings
+from stylebert.settings.shared import DeviceSettings
 from stylebert.training.runtime import Runtime
 
 SCORED_TITLES = 500

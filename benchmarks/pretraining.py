@@ -13,12 +13,13 @@ from stylebert import StyleBertConfig, prepare
 from stylebert.corpus.examples import Examples
 from stylebert.corpus.stored import Corpus, token_counts
 from stylebert.files import resource
-from stylebert.modeling.packing import IGNORED
 from stylebert.noise.masking import Masker
 from stylebert.noise.similar_words import learn_similar_words
-from stylebert.pretraining.run import build_model, describe_model, pretraining_job
-from stylebert.settings import MaskingSettings, PretrainSettings
-from stylebert.text.encoder import TextEncoder
+from stylebert.pretraining.run import pretraining_job
+from stylebert.pretraining.start import build_model, describe_model
+from stylebert.settings.shared import MaskingSettings
+from stylebert.settings.training import PretrainSettings
+from stylebert.text.encoder import IGNORED, TextEncoder
 from stylebert.text.lexicon import package_lexicon
 from stylebert.text.vocabulary import build_vocabulary, count_pieces
 from stylebert.training.batches import Steps

@@ -1,4 +1,4 @@
-"""Whether the robust recipe reads through typos, beside char-only controls and the checkpoint that all start from.
+"""Whether the robust recipe reads through typos, beside the checkpoint that it starts from.
 
     python benchmarks/typos.py --corpus TEXT --train train.txt --dev dev.txt --sighan train.json --out DIR
 
@@ -21,14 +21,14 @@ from stylebert.modeling.packing import pack
 from stylebert.noise.speller_tables import count_speller
 from stylebert.noise.typos import Typos
 from stylebert.studies.statistics import compare
+from stylebert.tasks.reading import Labelled
 from stylebert.text.encoder import TextEncoder
 
 RECIPE = Path(__file__).parent.parent / "pretrain" / "recipes" / "robust.yaml"
 RATE = 0.3
 SENTENCE_STRIDE = 5  # SIGHAN's sentences are several times the dev titles' length in all
-# What an arm changes in the recipe. The others start from the checkpoint, and only `plain` is fine-tuned without typos.
-PRETRAINED = {"robust": {}, "speller": {"channels": "char"}, "control": {"channels": "char", "speller": False}}
-ARMS = [*PRETRAINED, "checkpoint", "plain"]
+# `robust` follows the recipe. The others start from the checkpoint, and only `plain` is fine-tuned without typos.
+ARMS = ["robust", "checkpoint", "plain"]
 
 
 def outcomes(model: Path, dev: str, sentences: list[dict]) -> dict[str, list[bool]]:
@@ -44,7 +44,7 @@ def outcomes(model: Path, dev: str, sentences: list[dict]) -> dict[str, list[boo
     def labels(texts) -> np.ndarray:
         return np.array([prediction["label"] for prediction in predictor(list(texts))])
 
-    rows = [row for row in predictor.task.read(dev, None, labelled=True) if not row.problem]
+    rows = Labelled.read(predictor.task, dev).usable
     texts, truth = [row.texts[0] for row in rows], [row.label for row in rows]
     sound_alikes = Typos(predictor.task.encoder, "sound", RATE)
     faulty = [sentence for sentence in sentences if sentence["wrong_ids"]][::SENTENCE_STRIDE]
@@ -80,10 +80,10 @@ def run(arm: str, seed: int, options: argparse.Namespace, sentences: list[dict])
     model, kept = out / f"{arm}-{seed}", out / f"{arm}-{seed}.json"
     if not kept.exists():
         start = {"model": options.model, "channels": "char"}
-        if arm in PRETRAINED:
+        if arm == "robust":
             start = {"model": out / arm}
             data = {"corpus": out / "corpus", "dev": resource("corpus.txt")}  # the held-out loss is not used
-            pretrain(options.recipe, init=options.model, out=out / arm, **data, **PRETRAINED[arm])
+            pretrain(options.recipe, init=options.model, out=out / arm, **data)
         tuning = {"train": options.train, "columns": "text,label", "typos": RATE * (arm != "plain"), "dev_share": 0}
         finetune("classify", out=model, seed=seed, epochs=1, learning_rate=5e-5, **start, **tuning)
         kept.write_text(json.dumps(outcomes(model, options.dev, sentences)))

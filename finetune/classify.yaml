@@ -1,5 +1,2 @@
-# Single texts or pairs.
-epochs: 2
-batch_size: 32
-learning_rate: 4.0e-5
-max_length: 256
+# Your own settings for `finetune/run.sh classify`, one on each line, such as `epochs: 3`.
+# Whatever is left out is fitted to the model and the data: see docs/finetuning.md.

@@ -1,6 +1,2 @@
-# One or two thousand sentences. Longer texts go through overlapping windows.
-epochs: 6
-batch_size: 16
-learning_rate: 5.0e-5
-max_length: 256
-overlap: 64
+# Your own settings for `finetune/run.sh ner`, one on each line, such as `epochs: 3`.
+# Whatever is left out is fitted to the model and the data: see docs/finetuning.md.

@@ -1,6 +1,2 @@
-# A BERT checkpoint's head already knows this task, so the rate is low.
-epochs: 1
-batch_size: 32
-learning_rate: 2.0e-5
-max_length: 128
-pairs: sentences
+# Your own settings for `finetune/run.sh nsp`, one on each line, such as `epochs: 3`.
+# Whatever is left out is fitted to the model and the data: see docs/finetuning.md.

@@ -1,6 +1,2 @@
-# SQuAD-style questions.
-epochs: 2
-batch_size: 32
-learning_rate: 3.0e-5
-max_length: 512
-overlap: 128
+# Your own settings for `finetune/run.sh qa`, one on each line, such as `epochs: 3`.
+# Whatever is left out is fitted to the model and the data: see docs/finetuning.md.

@@ -1,6 +1,2 @@
-# A few thousand rows. With tens of thousands, two or three epochs are enough.
-epochs: 5
-batch_size: 32
-learning_rate: 5.0e-5
-max_length: 256
-entities: markers
+# Your own settings for `finetune/run.sh relation`, one on each line, such as `epochs: 3`.
+# Whatever is left out is fitted to the model and the data: see docs/finetuning.md.

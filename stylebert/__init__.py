@@ -5,9 +5,19 @@ from typing import Any
 
 from wrapt import register_post_import_hook
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _MODULES = {
+    "prepare": "corpus.prepare",
+    "pretrain": "pretraining.run",
+    "finetune": "finetuning.run",
+    "evaluate": "inference.evaluate",
+    "Predictor": "inference.predictor",
+    "embed": "inference.predictor",
+    "export": "inference.export",
+    "ablate": "studies.run",
+    "load_plugin": "registry",
+    "InputError": "errors",
     "StyleBertTokenizer": "modeling.tokenizer",
     "StyleBertConfig": "modeling.config",
     "StyleBertModel": "modeling.model",
@@ -18,14 +28,6 @@ _MODULES = {
     "StyleBertForNextSentencePrediction": "modeling.task_heads",
     "StyleBertForTokenClassification": "modeling.task_heads",
     "StyleBertForQuestionAnswering": "modeling.task_heads",
-    "InputError": "errors",
-    "finetune": "finetuning.run",
-    "evaluate": "inference.evaluate",
-    "Predictor": "inference.predictor",
-    "export": "inference.export",
-    "ablate": "studies.run",
-    "prepare": "corpus.prepare",
-    "pretrain": "pretraining.run",
 }
 __all__ = list(_MODULES)
 
@@ -34,6 +36,10 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'stylebert' has no attribute {name!r}")
     return getattr(import_module(f"stylebert.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
 
 
 # The Auto classes learn of StyleBERT as soon as transformers is imported, or now if it already is.

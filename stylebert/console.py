@@ -3,15 +3,42 @@
 import logging
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-log = logging.getLogger("stylebert")
+
+class _Notices:
+    """Printed, with no handler added to `logging`. The level of its `stylebert` logger, if one is set, is obeyed."""
+
+    _is_muted = False
+
+    @contextmanager
+    def muted(self) -> Iterator[None]:
+        """Only warnings are shown meanwhile."""
+        before, self._is_muted = self._is_muted, True
+        try:
+            yield
+        finally:
+            self._is_muted = before
+
+    def shows(self, level: int) -> bool:
+        if self._is_muted and level < logging.WARNING:
+            return False
+        return is_main_process() and level >= (logging.getLogger("stylebert").level or logging.INFO)
+
+    def _emit(self, level: int, message: str) -> None:
+        if self.shows(level):
+            print(message, file=sys.stderr, flush=True)
+
+    def info(self, message: str) -> None:
+        self._emit(logging.INFO, message)
+
+    def warning(self, message: str) -> None:
+        self._emit(logging.WARNING, message)
 
 
-class _CurrentStderr(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        if is_main_process():
-            print(self.format(record), file=sys.stderr, flush=True)
+log = _Notices()
 
 
 def is_main_process() -> bool:
@@ -23,7 +50,6 @@ def progress_bar(unit: str, total: int | None = None, initial: int = 0) -> Any:
     from tqdm import tqdm
 
     interval = 0.2 if sys.stderr.isatty() else 30
-    hidden = not is_main_process() or not log.isEnabledFor(logging.INFO)
     return tqdm(
         total=total,
         initial=initial,
@@ -33,10 +59,5 @@ def progress_bar(unit: str, total: int | None = None, initial: int = 0) -> Any:
         maxinterval=max(interval, 10),
         delay=1,
         dynamic_ncols=True,
-        disable=hidden,
+        disable=not log.shows(logging.INFO),
     )
-
-
-log.addHandler(_CurrentStderr())
-log.setLevel(logging.INFO)
-log.propagate = False

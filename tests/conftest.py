@@ -7,10 +7,16 @@ import torch
 import transformers
 from hypothesis import settings
 
-from stylebert import StyleBertConfig, StyleBertTokenizer, prepare, pretrain
+from stylebert import StyleBertConfig, StyleBertTokenizer, finetune, prepare, pretrain
 from stylebert.cli import main
 from stylebert.files import resource
+from stylebert.modeling.channels import CHANNELS
+from stylebert.modeling.sub_encoders import SUB_ENCODERS
+from stylebert.pretraining import OBJECTIVES
+from stylebert.registry import LOADED_PLUGINS
+from stylebert.tasks import TASKS
 from stylebert.text.encoder import TextEncoder
+from stylebert.training.optimizers import OPTIMIZERS
 
 settings.register_profile("quick", max_examples=100, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -70,6 +76,25 @@ def bert_folder(tmp_path_factory, encoder):
 def pretrained(tmp_path_factory, prepared):
     folder = tmp_path_factory.mktemp("pretrained")
     pretrain(corpus=prepared, out=folder, size="tiny", steps=150, batch_size=8, max_length=64)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def registries():
+    """What a test registers is gone after it."""
+    held = [CHANNELS, SUB_ENCODERS, TASKS, OBJECTIVES, OPTIMIZERS]
+    before = list(map(dict, held))
+    yield
+    for registry, entries in zip(held, before):
+        registry.clear()
+        registry.update(entries)
+    LOADED_PLUGINS.clear()
+
+
+@pytest.fixture(scope="session")
+def classifier(pretrained, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reviews")
+    finetune("classify", model=pretrained, train=resource("reviews.csv"), out=folder, epochs=4)
     return folder
 
 

@@ -8,7 +8,7 @@ from stylebert.files import resource
 from stylebert.finetuning.run import finetune
 from stylebert.inference.predictor import Predictor
 from stylebert.pretraining.run import pretrain
-from stylebert.settings import DemoSettings
+from stylebert.settings.commands import DemoSettings
 
 BERT = "google-bert/bert-base-chinese"
 MASKED = ["北京是中国的首[MASK]，也是一座古城。", "今天天[MASK]很好。", "她从小就喜欢音[MASK]。"]
@@ -37,17 +37,9 @@ def run_demo(settings: DemoSettings) -> None:
         print(f"  {prediction['text']} -> {prediction['filled']}", flush=True)
 
     for task, (sample, epochs, inputs) in TASKS.items():
-        recipe: dict[str, Any] = {"epochs": 12, "learning_rate": 1e-3} if tiny else {"epochs": epochs}
-        result = finetune(
-            task,
-            model=pretrained,
-            train=resource(sample),
-            out=out / task,
-            batch_size=8,
-            dev_share=0.2,
-            patience=12,
-            **recipe,
-        )
+        # From BERT, fewer epochs than the defaults keep the demo short.
+        quick: dict[str, Any] = {} if tiny else {"epochs": epochs, "batch_size": 8}
+        result = finetune(task, model=pretrained, train=resource(sample), out=out / task, dev_share=0.2, **quick)
         print(f"{task}: accuracy {result['accuracy']:.2f} on {result['examples']} held-out rows")
         for given, prediction in zip(inputs, Predictor(out / task)(inputs)):
             shown = given if isinstance(given, str) else " | ".join(given)

@@ -1,13 +1,99 @@
-"""Tables for the terminal."""
+"""Printing results: JSON for a pipe or a file, and a short table for a terminal."""
 
-from collections.abc import Iterable
-from itertools import groupby
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, islice
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from stylebert.console import is_main_process
+from stylebert.files import to_json
+
+LONGEST_CELL = 200
+ROWS_AT_ONCE = 200
+SHOWN_ITEMS = 5
+_DETAILS = ("head_span", "tail_span", "steps_per_epoch", "rates", "metric")  # these are in the JSON alone
+
+
+def _print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    def text(cell: str) -> Text:
+        """Brackets in the input are not markup, and its control characters are not commands."""
+        return Text("".join(character if character.isprintable() else " " for character in cell))
+
+    columns = [Column(text(name), overflow="fold") for name in header]
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_header=any(header), show_edge=False, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(text, row))
+    Console(highlight=False).print(table)
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, bool) or value is None:
+        return {True: "yes", False: "no", None: ""}[value]
+    if isinstance(value, int | float):
+        return f"{value:,}" if isinstance(value, int) else f"{value:.3f}" if abs(value) > 1e-3 else f"{value:.2g}"
+    if isinstance(value, dict):
+        if "candidates" in value:  # a mask
+            return ", ".join(f"{one['token']} {one['probability']:.2f}" for one in value["candidates"])
+        if {"text", "label"} <= value.keys():  # an entity
+            return f"{value['text']} ({value['label']})"
+        return ", ".join(f"{name} {_short(item)}" for name, item in value.items())
+    if isinstance(value, list | tuple):
+        return "; ".join(map(_short, value))
+    if hasattr(value, "tolist"):  # a vector
+        return f"{_short(value[:3].tolist())}; ... ({len(value)} numbers)"
+    return str(value)
+
+
+def print_result(result: dict[str, Any]) -> None:
+    """What a command returns. The learning curve stays in the run's result.json."""
+    result = {name: value for name, value in result.items() if name != "evaluations"}
+    if not is_main_process():
+        return
+    if not sys.stdout.isatty():
+        print(to_json(result))
+        return
+    if isinstance(variants := result.get("rows"), list):  # of a study
+        del result["rows"]
+        cells = ([row["variant"], *map(_mean_and_spread, row["metrics"].values())] for row in variants)
+        _print_table(["", *(row["variant"] for row in variants)], _transposed(["", *variants[0]["metrics"]], cells))
+    _print_table(["", ""], ([name, _short(value)] for name, value in result.items() if name not in _DETAILS))
+
+
+def _mean_and_spread(metric: dict[str, Any]) -> str:
+    return _short(metric["mean"]) + ("" if metric["spread"] is None else f" ± {metric['spread']:.3f}")
+
+
+def _transposed(header: list[str], rows: Iterable[list[str]]) -> list[tuple[str, ...]]:
+    return list(zip(header, *rows))[1:]
+
+
+def print_rows(rows: Iterator[dict[str, Any]], as_json: bool = False, most: int | None = None) -> None:
+    """A terminal gets `most` rows, and the count of the rest."""
+    if as_json or not sys.stdout.isatty():
+        for row in rows:
+            print(to_json(row))
+        return
+    while part := [_brief(row) for row in islice(rows, most or ROWS_AT_ONCE)]:
+        names = list(dict.fromkeys(name for row in sorted(part, key=lambda row: "error" in row) for name in row))
+        _print_table(names, ([row.get(name, "") for name in names] for row in part))
+        if most and (rest := sum(1 for _ in rows)):
+            print(f"... and {rest:,} more rows. --json prints them all.")
+
+
+def _brief(row: dict[str, Any]) -> dict[str, str]:
+    row = {name: value for name, value in row.items() if name not in _DETAILS}
+    if chances := row.get("probabilities"):
+        row.pop("probability", None)
+        row["probabilities"] = dict(sorted(chances.items(), key=lambda entry: -entry[1])[:SHOWN_ITEMS])
+    if "relation" in row:
+        row.pop("label", None)
+    cells = {name: _short(value) for name, value in row.items()}
+    return {name: cell[:LONGEST_CELL] + "…" * (len(cell) > LONGEST_CELL) for name, cell in cells.items()}
 
 
 def _features(token: dict[str, Any]) -> list[str]:
@@ -15,11 +101,9 @@ def _features(token: dict[str, Any]) -> list[str]:
 
 
 def print_tokens(inspected: Iterable[dict[str, Any]]) -> None:
-    console = Console()
     for entry in inspected:
         masked = any("shown" in token for token in entry["tokens"])
-        columns = ["word", "span", "token", "pinyin", "wubi", "chaizi", *(["target", "shown as"] * masked)]
-        table = Table(*columns, box=box.SIMPLE_HEAD)
+        rows = []
         for _, group in groupby(entry["tokens"], key=lambda token: token["word"]):
             tokens = list(group)
             word = "".join(filter(str.isprintable, entry["text"][tokens[0]["start"] : tokens[-1]["end"]]))
@@ -28,5 +112,6 @@ def print_tokens(inspected: Iterable[dict[str, Any]]) -> None:
                 if masked:
                     shown = _features(token["shown"])
                     cells += ["yes" * token["target"], " ".join(filter(None, shown)) * (shown != _features(token))]
-                table.add_row(*map(Text, cells))  # Text: brackets in the input are not markup
-        console.print(table)
+                rows.append(cells)
+        _print_table(["word", "span", "token", "pinyin", "wubi", "chaizi", *(["target", "shown as"] * masked)], rows)
+        print()

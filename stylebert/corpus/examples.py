@@ -8,9 +8,8 @@ import numpy as np
 
 from stylebert.corpus.stored import FLAGS, Corpus
 from stylebert.errors import InputError
-from stylebert.modeling.packing import IGNORED
 from stylebert.randomness import mix, uniform
-from stylebert.text.encoder import SENTENCE_START, TOKEN, WORD_START, TextEncoder
+from stylebert.text.encoder import IGNORED, SENTENCE_START, TOKEN, WORD_START, TextEncoder
 
 _PAIR_SALT = 1 << 40
 _MAX_NEGATIVE_DRAWS = 50
@@ -33,13 +32,23 @@ class Examples:
     `[CLS] A [SEP] B [SEP]`. Every token of the corpus is in exactly one example.
     """
 
-    def __init__(self, corpus: Corpus, encoder: TextEncoder, length: int, pair_task: str = "none") -> None:
+    def __init__(
+        self,
+        corpus: Corpus,
+        encoder: TextEncoder,
+        length: int,
+        pair_task: str = "none",
+        pair_label: int | None = None,
+        spare: Corpus | None = None,
+    ) -> None:
+        """`pair_label` makes every pair of that kind. `spare` lends second parts where the corpus has no others."""
+        self.pair_label, self.spare = pair_label, spare
         self.corpus, self.encoder, self.length, self.pair_task = corpus, encoder, length, pair_task
         self.specials = 2 if pair_task == "none" else 3
         self.stride = length - self.specials
         self.documents = range(int(corpus.document_at(corpus.start)), int(corpus.document_at(corpus.end - 1)) + 1)
         self.origin = corpus.start + self.specials * self.documents[0]
-        if pair_task == "nsp" and len(corpus.bounds) < 3:
+        if pair_task == "nsp" and len(corpus.bounds) < 3 and spare is None:
             raise InputError("Next-sentence prediction needs two or more documents. Use --pair-task sop, or more text.")
 
     def __len__(self) -> int:
@@ -60,7 +69,7 @@ class Examples:
                 yield document, start, end
 
     def rows(self, examples: np.ndarray, keys: np.ndarray) -> Rows:
-        source, encoder = self.corpus.tokens, self.encoder
+        encoder = self.encoder
         tokens = np.zeros((len(examples), self.length, 4), dtype=np.int32)
         tokens[..., TOKEN] = encoder.pad_id
         token_types = np.zeros(tokens.shape[:2], dtype=np.int8)
@@ -73,9 +82,9 @@ class Examples:
                 first = at
                 tokens[row, at, TOKEN] = encoder.cls_id
                 at += 1
-                for token_type, (start, end) in enumerate(spans):
-                    stop = at + end - start
-                    tokens[row, at:stop], tokens[row, stop, TOKEN] = source[start:end], encoder.sep_id
+                for token_type, span in enumerate(spans):
+                    stop = at + len(span)
+                    tokens[row, at:stop], tokens[row, stop, TOKEN] = span, encoder.sep_id
                     maskable[row, at:stop] = True
                     token_types[row, at : stop + 1] = token_type
                     at = stop + 1
@@ -87,36 +96,37 @@ class Examples:
                 padding += self.length - at
         return Rows(tokens, token_types, maskable, np.array(lengths), np.array(labels), padding)
 
-    def _arrange(self, document: int, start: int, end: int, key: np.ndarray) -> tuple[list[tuple[int, int]], int]:
-        """A piece as one span or two, and its pair label. It splits between sentences, or else between words."""
+    def _arrange(self, document: int, start: int, end: int, key: np.ndarray) -> tuple[list[np.ndarray], int]:
+        """A piece as one span of tokens or two, and its pair label. It splits between sentences, or else words."""
+        piece = self.corpus.tokens[start:end]
         if self.pair_task == "none":
-            return [(start, end)], IGNORED
-        flags = self.corpus.tokens[start + 1 : end, FLAGS]
+            return [piece], IGNORED
+        flags = piece[1:, FLAGS]
         cuts = (flags & SENTENCE_START).nonzero()[0]
         if not len(cuts) and not len(cuts := (flags & WORD_START).nonzero()[0]):
-            return [(start, end)], IGNORED
+            return [piece], IGNORED
         bits = int(mix(key, _PAIR_SALT + start))
-        cut = start + 1 + int(cuts[(bits >> 1) % len(cuts)])
-        if bits & 1:
-            return [(start, cut), (cut, end)], 0
+        first, second = np.split(piece, [1 + int(cuts[(bits >> 1) % len(cuts)])])
+        if bits & 1 if self.pair_label is None else self.pair_label == 0:
+            return [first, second], 0
         if self.pair_task == "sop":
-            return [(cut, end), (start, cut)], 1
-        other = self._span_elsewhere(document, end - cut, np.uint64(bits))
-        return ([(start, cut), other], 1) if other else ([(start, cut), (cut, end)], IGNORED)
+            return [second, first], 1
+        other = _span_elsewhere(self.corpus, document, len(second), bits)
+        if other is None and self.spare is not None:
+            shares_documents = self.spare.bounds is self.corpus.bounds
+            other = _span_elsewhere(self.spare, document if shares_documents else -1, len(second), bits)
+        return ([first, second], IGNORED) if other is None else ([first, other], 1)
 
-    def _span_elsewhere(self, document: int, length: int, key: np.uint64) -> tuple[int, int] | None:
-        """Up to `length` tokens from the start of a sentence in another document."""
-        corpus = self.corpus
-        positions = corpus.start + (uniform(np.asarray(key), np.arange(_MAX_NEGATIVE_DRAWS)) * len(corpus)).astype(int)
-        for position in positions.tolist():
-            if (other := int(corpus.document_at(position))) != document:
-                first, end = (
-                    max(corpus.bounds.item(other), corpus.start),
-                    min(corpus.bounds.item(other + 1), corpus.end),
-                )
-                latest = max(first, min(position, end - length))
-                earliest = max(first, latest - 200)
-                sentences = (corpus.tokens[earliest : latest + 1, FLAGS] & SENTENCE_START).nonzero()[0]
-                start = earliest + int(sentences[-1]) if len(sentences) else latest
-                return start, min(start + length, end)
-        return None
+
+def _span_elsewhere(corpus: Corpus, document: int, length: int, bits: int) -> np.ndarray | None:
+    """Up to `length` tokens from the start of a sentence in another document."""
+    draws = uniform(np.asarray(np.uint64(bits)), np.arange(_MAX_NEGATIVE_DRAWS))
+    for position in (corpus.start + (draws * len(corpus)).astype(int)).tolist():
+        if (other := int(corpus.document_at(position))) != document:
+            first, end = max(corpus.bounds.item(other), corpus.start), min(corpus.bounds.item(other + 1), corpus.end)
+            latest = max(first, min(position, end - length))
+            earliest = max(first, latest - 200)
+            sentences = (corpus.tokens[earliest : latest + 1, FLAGS] & SENTENCE_START).nonzero()[0]
+            start = earliest + int(sentences[-1]) if len(sentences) else latest
+            return corpus.tokens[start : min(start + length, end)]
+    return None

@@ -16,33 +16,47 @@ import numpy as np
 import xxhash
 
 from stylebert.console import log, progress_bar
-from stylebert.corpus.stored import BOUNDS_FILE, COUNTS_FILE, FORMAT_VERSION, MANIFEST, TOKENS_FILE, token_rows
+from stylebert.corpus.stored import (
+    BOUNDS_FILE,
+    COUNTS_FILE,
+    FORMAT_VERSION,
+    MANIFEST,
+    TOKENS_FILE,
+    Corpus,
+    is_prepared,
+    token_rows,
+)
 from stylebert.errors import InputError
-from stylebert.files import file_digest, flush_to_disk, read_stored_json, write_json
+from stylebert.files import file_digest, flush_to_disk, read_stored_json, source_name, to_json, write_json
 from stylebert.folders import claim
-from stylebert.readers.documents import expand, in_chunks, read_documents
-from stylebert.settings import PrepareSettings
+from stylebert.readers.documents import data_sources, in_chunks, read_documents
+from stylebert.readers.tables import file_of
+from stylebert.settings.commands import PrepareSettings
+from stylebert.settings.signatures import takes
 from stylebert.text.encoder import TOKEN, TextEncoder
 from stylebert.text.lexicon import package_lexicon
 from stylebert.text.vocabulary import build_vocabulary, count_pieces
 
 MAX_COUNTED_PIECES = 500_000
-UNFINISHED = "preparing.txt"
+UNFINISHED, _UNFINISHED_NOTE = "preparing.txt", "This corpus is not finished. Run `stylebert prepare` again.\n"
 Result = TypeVar("Result")
 _worker_task: Any = None
 
 
+@takes(PrepareSettings)
 def prepare(config: str | Path | None = None, **options: Any) -> dict[str, Any]:
-    """Writes a prepared corpus. The options are those of `stylebert prepare`."""
+    """Turns raw text into a prepared corpus, which several runs can share. Returns its size."""
     manifest = prepare_corpus(PrepareSettings.resolve(config, **options))
     return {name: manifest[name] for name in ("documents", "tokens", "characters", "vocabulary_size")}
 
 
 def prepare_corpus(settings: PrepareSettings) -> dict[str, Any]:
     """Returns the manifest, at once if the folder already holds this corpus."""
-    out, files = Path(settings.out), expand(settings.corpus)
-    with claim(out, MANIFEST if (out / MANIFEST).exists() and (out / TOKENS_FILE).exists() else UNFINISHED):
-        if (out / MANIFEST).exists():
+    out = Path(settings.out)
+    data_sources(settings.corpus)  # a mistyped path fails before anything is written
+    with claim(out, lambda folder: is_prepared(folder) or _is_unfinished(folder)):
+        if is_prepared(out):
+            Corpus.open(out)  # its files may have gone since
             manifest = read_stored_json(out / MANIFEST, FORMAT_VERSION)
             if change := what_changed(manifest, settings):
                 raise InputError(f"{out}: holds another corpus ({change}). Remove it or give another --out.")
@@ -50,23 +64,32 @@ def prepare_corpus(settings: PrepareSettings) -> dict[str, Any]:
         encoder = TextEncoder.load(settings.model) if settings.model else None
         lexicon = (encoder.lexicon if encoder else package_lexicon()).customized(settings.words, settings.readings)
         sources = describe_sources(settings, [])
-
-        def chunks() -> Iterator[list[str]]:
-            return _chunks(read_documents(files, settings.text_field, settings.documents))
-
-        (out / UNFINISHED).write_text("This corpus is not finished. Run `stylebert prepare` again.\n")
+        documents = read_documents(settings.corpus, settings.text_field, settings.documents)
+        (out / UNFINISHED).write_text(_UNFINISHED_NOTE)
         if encoder:
             encoder = TextEncoder(encoder.vocabulary, lexicon, encoder.added)
         else:
-            encoder = TextEncoder(build_vocabulary(_count(chunks(), settings.workers)), lexicon)
-        manifest = _write(out, encoder, chunks(), settings.workers)
+            encoder = TextEncoder(build_vocabulary(_count(_chunks(documents), settings.workers)), lexicon)
+        manifest = _write(out, encoder, _chunks(documents), settings.workers)
         if not manifest["tokens"]:
-            raise InputError(f"{', '.join(settings.corpus)}: no text found. Check that this is the corpus you meant.")
+            names = ", ".join(map(source_name, settings.corpus))
+            raise InputError(f"{names}: no text found. Check that this is the corpus you meant.")
         manifest |= {"options": _options(settings), "sources": sources}
         write_json(out / MANIFEST, manifest)
         (out / UNFINISHED).unlink()
         log.info(f"Prepared {manifest['tokens']:,} tokens in {manifest['documents']:,} documents.")
         return manifest
+
+
+def _is_unfinished(folder: Path) -> bool:
+    return (folder / UNFINISHED).is_file() and (folder / UNFINISHED).read_text(errors="replace") == _UNFINISHED_NOTE
+
+
+def discard_corpus(folder: Path) -> None:
+    """Leaves an unfinished corpus, which `prepare` writes anew. Other files in the folder stay."""
+    if is_prepared(folder):
+        (folder / UNFINISHED).write_text(_UNFINISHED_NOTE)
+        (folder / MANIFEST).unlink()
 
 
 def _options(settings: PrepareSettings) -> dict[str, Any]:
@@ -76,11 +99,19 @@ def _options(settings: PrepareSettings) -> dict[str, Any]:
 def describe_sources(settings: PrepareSettings, known: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """A digest of each input. A file whose size and time are as `known` is not read again."""
     digests = {(entry["name"], entry.get("size"), entry.get("modified")): entry["digest"] for entry in known}
-    described = []
-    for name in [*expand(settings.corpus), *filter(None, (settings.words, settings.readings))]:
-        if Path(name).is_file():
-            size, modified = (stat := Path(name).stat()).st_size, stat.st_mtime_ns
-            digest = digests.get((name, size, modified)) or file_digest(Path(name))
+    described: list[dict[str, Any]] = []
+    for name in [*data_sources(settings.corpus), *filter(None, (settings.words, settings.readings))]:
+        if not isinstance(name, str):
+            with log.muted():
+                texts = read_documents([name], settings.text_field)
+            content = xxhash.xxh3_64()
+            for text in texts:
+                content.update(to_json(text).encode())
+            described.append({"name": source_name(name), "digest": content.hexdigest()})
+        elif (path := file_of(name)).is_file():
+            size, modified = (stat := path.stat()).st_size, stat.st_mtime_ns
+            sheets = name.removeprefix(name.rpartition(":")[0]) if not Path(name).is_file() else ""
+            digest = digests.get((name, size, modified)) or file_digest(path) + sheets
             described.append({"name": name, "size": size, "modified": modified, "digest": digest})
         else:
             described.append({"name": name, "digest": name})

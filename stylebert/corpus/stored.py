@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from stylebert.arrays import bounds_of
 from stylebert.errors import InputError
 from stylebert.files import read_stored_json
+from stylebert.folders import json_keys
 from stylebert.readers.documents import in_chunks
 from stylebert.text.encoder import Encoded, TextEncoder
 
@@ -19,12 +21,12 @@ MAX_HELD_OUT_TOKENS = 250_000
 
 
 def is_prepared(folder: str | Path) -> bool:
-    return Path(folder, MANIFEST).is_file() and Path(folder, TOKENS_FILE).is_file()
+    return {"format_version", "tokens", "digest"} <= json_keys(Path(folder, MANIFEST))
 
 
-def is_one_prepared(sources: Sequence[str]) -> bool:
+def is_one_prepared(sources: Sequence[Any]) -> bool:
     """A prepared corpus cannot be mixed with others."""
-    return len(sources) == 1 and is_prepared(sources[0])
+    return len(sources) == 1 and isinstance(sources[0], str) and is_prepared(sources[0])
 
 
 def token_rows(encoded: Encoded) -> np.ndarray:

@@ -2,24 +2,40 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
+from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from stylebert.errors import InputError
-from stylebert.inference.batching import pack_windows, predictions_of, run_windows
+from stylebert.files import source_name
+from stylebert.inference.batching import pack_windows, predictions_of, record_chunks, run_windows
 from stylebert.inference.report import headline
-from stylebert.modeling.packing import IGNORED, Packed
+from stylebert.modeling.packing import Packed
 from stylebert.modeling.task_heads import TaskModel
 from stylebert.noise.typos import Typos
-from stylebert.settings import FinetuneSettings
-from stylebert.tasks.base import Prediction, Record, Task, Window
+from stylebert.randomness import uniform
+from stylebert.settings.training import FinetuneSettings
+from stylebert.tasks.base import Prediction, Record, Task
+from stylebert.tasks.windows import Window
+from stylebert.text.encoder import IGNORED, TOKEN
+from stylebert.text.vocabulary import ENTITY_MARKERS
 from stylebert.training.batches import Batch
 from stylebert.training.loop import Job
 from stylebert.training.models import training_flops
 from stylebert.training.runtime import Runtime
+
+
+class _Part(NamedTuple):
+    """Records that are predicted together."""
+
+    records: list[Record]
+    windows: list[Window]
+    features: Tensor | None  # of a frozen encoder
 
 
 class TaskObjective(nn.Module):
@@ -48,19 +64,29 @@ class TaskData:
         dev: list[Record],
     ) -> None:
         self.task, self.model, self.settings, self.runtime, self.dev = task, model, settings, runtime, dev
-        self.train = list(filter(task.learnable, train))
+        task.top_k = 1  # no score needs the other labels' probabilities
+        self.train = [record for record in train if record.learnable]
         if not self.train:
-            raise InputError(f"{settings.train}: no row can be learnt from. See the rows named above.")
-        self.windows, self.dev_windows = task.windows(self.train), task.windows(dev)
+            raise InputError(f"{source_name(settings.train)}: no row can be learnt from. See the rows named above.")
+        self.windows = task.windows(self.train)
         self.fused = runtime.fuses_attention(model.config.attention_probs_dropout_prob)
         self.typos = Typos(task.encoder, "sound", settings.typos) if settings.typos else None
-        self.predictions: dict[float, list[Prediction]] = {}  # of the best epoch so far, under its score
-        self.features: Tensor | None = None
-        if task.options.get("freeze_encoder"):
-            if self.typos:
-                raise InputError("--typos needs the encoder to run in every epoch. Leave out --freeze-encoder.")
+        self.best_predictions: dict[float, list[Prediction]] = {}  # of the best epoch so far, under its score
+        self.is_frozen = getattr(settings, "freeze_encoder", False)
+        if self.is_frozen:
+            settings.refuse_given(["typos", "hide"], "with --freeze-encoder, as the encoder then runs only once")
             model.bert.requires_grad_(False)
-            self.features, self.dev_features = (self._pooled(side) for side in (self.windows, self.dev_windows))
+            self.features = self._pooled(self.windows)
+        self.dev_parts = list(self._parts(dev))
+
+    def _parts(self, records: list[Record]) -> Iterator[_Part]:
+        for chunk in record_chunks(self.task, records):
+            windows = self.task.windows(chunk)
+            yield _Part(chunk, windows, self._pooled(windows) if self.is_frozen else None)
+
+    def truncated_rows(self) -> int:
+        sides = [self.windows, *(part.windows for part in self.dev_parts)]
+        return sum(len({window.record for window in windows if window.truncated}) for windows in sides)
 
     def _run(self, compute: Callable[[Packed], Tensor], windows: list[Window]) -> dict[int, np.ndarray]:
         runtime = self.runtime
@@ -81,39 +107,52 @@ class TaskData:
         same_part = (other for other in self.task.windows([noisy]) if other.part == window.part)
         return dataclasses.replace(next(same_part, window), record=window.record)
 
+    def _partly_hidden(self, window: Window, key: np.ndarray) -> Window:
+        encoder = self.task.encoder
+        kept = [encoder.cls_id, encoder.sep_id, *(encoder.vocabulary.get(marker, -1) for marker in ENTITY_MARKERS)]
+        hidden = (uniform(key, np.arange(len(window))) < self.settings.hide) & ~np.isin(window.ids[TOKEN], kept)
+        return dataclasses.replace(window, ids=np.where(hidden, [[encoder.mask_id], [0], [0]], window.ids))
+
     def batch(self, examples: np.ndarray, keys: np.ndarray) -> Batch:
         windows = [self._mistyped(e, int(key)) if self.typos else self.windows[e] for e, key in zip(examples, keys)]
+        if self.settings.hide:
+            windows = [self._partly_hidden(window, np.asarray(key)) for window, key in zip(windows, keys)]
         labels = np.concatenate([self.task.target(self.train[window.record], window) for window in windows])
         count = len(labels) if labels.ndim > 1 else int((labels != IGNORED).sum())
         lengths = np.array([len(window) for window in windows])
         tallies = Counter(tokens=int(lengths.sum()))
-        if self.features is not None:
+        if self.is_frozen:
             return Batch((self.features[examples], torch.from_numpy(labels)), [count], tallies)
         tallies["flops"] = training_flops(
             self.model.config, lengths, tallies["tokens"] if self.task.per_token else len(windows)
         )
         return Batch((pack_windows(windows, self.fused), torch.from_numpy(labels)), [count], tallies)
 
+    def predict(self, records: list[Record]) -> list[Prediction]:
+        return [prediction for part in self._parts(records) for prediction in self._predict(part)]
+
     def predict_dev(self) -> list[Prediction]:
-        if self.features is None:
-            logits = self._run(self.model.logits, self.dev_windows)
+        return [prediction for part in self.dev_parts for prediction in self._predict(part)]
+
+    def _predict(self, part: _Part) -> Iterator[Prediction]:
+        if part.features is None:
+            logits = self._run(partial(self.task.compute, self.model), part.windows)
         else:
             with torch.no_grad(), self.runtime.autocast():
-                rows = self.model.eval().classify(self.dev_features.to(self.runtime.device))
+                rows = self.model.eval().classify(part.features.to(self.runtime.device))
             logits = dict(enumerate(rows.float().cpu().numpy()))
-        return predictions_of(self.task, self.dev, self.dev_windows, logits)
+        return predictions_of(self.task, part.records, part.windows, logits)
 
     def _evaluate(self) -> dict[str, float]:
         predictions = self.predict_dev()
         scores = headline(self.task.score(self.dev, predictions))
-        if scores[self.task.metric] >= max(self.predictions, default=-1):
-            self.predictions = {scores[self.task.metric]: predictions}
+        if scores[self.task.metric] >= max(self.best_predictions, default=-1):
+            self.best_predictions = {scores[self.task.metric]: predictions}
         return scores
 
     def job(self) -> Job:
         objective, metric = TaskObjective(self.model), self.task.metric
         if not self.dev:
             return Job(objective, len(self.windows), self.batch)
-        return Job(
-            objective, len(self.windows), self.batch, self._evaluate, keep_best=metric, patience=self.settings.patience
-        )
+        merit, patience = itemgetter(metric), self.settings.patience
+        return Job(objective, len(self.windows), self.batch, self._evaluate, merit=merit, patience=patience)

@@ -1,6 +1,5 @@
 """Fine-tuning: a labelled file in, a model folder and a report out."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -9,109 +8,100 @@ import xxhash
 from torch import nn
 
 from stylebert.console import log
-from stylebert.errors import InputError
 from stylebert.files import to_json
 from stylebert.finetuning.dataset import TaskData
-from stylebert.finetuning.dev_split import count_shared, split
-from stylebert.inference.report import FLAGGED_FILE, write_lines, write_report
-from stylebert.modeling.config import StyleBertConfig
+from stylebert.finetuning.dev_split import count_shared
+from stylebert.finetuning.plan import Plan, plan_finetuning
+from stylebert.finetuning.verdict import likely_cause, symptom
+from stylebert.inference.report import FLAGGED_FILE, REPORT_FOLDER, write_flagged, write_report
 from stylebert.modeling.task_heads import TaskModel
-from stylebert.settings import FINETUNE_SETTINGS, FinetuneSettings
-from stylebert.tasks.base import Record, Task
-from stylebert.tasks.reading import Labelled
-from stylebert.tasks.registry import TASKS
-from stylebert.text.encoder import TextEncoder
+from stylebert.settings.signatures import takes
+from stylebert.tasks.base import TASKS, Prediction, Record, finetune_settings
 from stylebert.training.loop import Trainer
-from stylebert.training.models import apply_settings, load_config, load_model, save_run, weights_digest
+from stylebert.training.models import load_model, save_run, weights_digest
 from stylebert.training.run_folder import RunFolder
 from stylebert.training.runtime import Runtime
 
+ENOUGH_TO_JUDGE = 20  # dev rows
+JUDGED_TRAINING_ROWS = 200
 
+
+@takes(*map(finetune_settings, TASKS.values()))
 def finetune(task: str, config: str | Path | None = None, **options: Any) -> dict[str, Any]:
-    """Fine-tunes a model, or resumes. The options are those of `stylebert finetune TASK`."""
-    if task not in TASKS:
-        raise InputError(f"Unknown task {task!r}. Choose from {', '.join(TASKS)}.")
-    settings = FINETUNE_SETTINGS[task].resolve(config, **options)
-    model_config, reader = describe_task(task, settings)
-    files = read_files(reader, settings)
-    train, dev = files[0].usable, files[1].usable if settings.dev else []
-    if not settings.dev and settings.dev_share:
-        train, dev = split(train, settings.dev_share, settings.seed)
-        if not dev:
-            raise InputError(f"{settings.train}: too few different rows to split off dev data. Give --dev-share 0.")
+    """Fine-tunes a model on labelled data, or resumes. Returns the dev scores, and `failure` if it learnt nothing.
 
+    `task` is classify, relation, nsp, ner, qa or one that you registered. The options from `multi_label` on belong
+    to one task each, as `stylebert finetune TASK --help` shows.
+    """
+    plan = plan_finetuning(task, config, **options)
+    settings, dev = plan.settings, plan.dev
     runtime = Runtime(settings)
     with RunFolder.open(settings, task, runtime) as run:
-        runtime.on_main(lambda: run.record_data(_digests(settings, reader.encoder, train, dev)))
+        runtime.on_main(lambda: run.record_data(_digests(plan)))
         if finished := run.result():
-            log.info(f"{run.path} has already finished.")
             return finished
-        report = run.path / "report"
-        runtime.on_main(lambda: write_lines(report / FLAGGED_FILE, (row for data in files for row in data.flagged())))
-        for data in files:
-            data.warn(str(report / FLAGGED_FILE))
+        report = run.path / REPORT_FOLDER
+        runtime.on_main(lambda: write_flagged(report, plan.files))
+        for file in plan.files:
+            file.warn(str(report / FLAGGED_FILE))
 
-        model = build_model(reader, model_config, settings).to(runtime.device)
-        examples = TaskData(reader, model, settings, runtime, train, dev)
+        model = build_model(plan).to(runtime.device)
+        data = TaskData(plan.task, model, settings, runtime, plan.train, dev)
         summary = {
-            "train_rows": len(train),
+            "train_rows": len(plan.train),
             "dev_rows": len(dev),
-            "skipped_rows": sum(len(data.unusable) for data in files),
-            "truncated_rows": sum(
-                len({w.record for w in side if w.truncated}) for side in (examples.windows, examples.dev_windows)
-            ),
-            "dev_rows_in_train": count_shared(train, dev),
+            "skipped_rows": sum(len(file.unusable) for file in plan.files),
+            "truncated_rows": data.truncated_rows(),
+            "dev_rows_in_train": count_shared(plan.train, dev),
         }
         log.info("; ".join(f"{name.replace('_', ' ')}: {count:,}" for name, count in summary.items()))
-        trainer = Trainer(examples.job(), settings, runtime)
+        trainer = Trainer(data.job(), settings, runtime)
+        log.info(trainer.describe())
         progress = trainer.train()
-        result = summary | trainer.effort() | {"evaluations": progress.evaluations}
-        scores = {}
+        result: dict[str, Any] = summary | trainer.effort() | {"evaluations": progress.evaluations}
+        scores, predictions = {}, []
         if dev:
-            best = trainer.best_evaluation()
+            best, metric = trainer.best_evaluation(), plan.task.metric
             scores = {name: value for name, value in best.items() if name not in ("step", "tokens", "seconds")}
-            choice = {"metric": reader.metric, "best_epoch": -(-best["step"] // trainer.steps.per_epoch)}
+            choice = {"metric": metric, "best_epoch": -(-best["step"] // trainer.steps.per_epoch)}
             result = {"examples": len(dev)} | scores | choice | result
-            predictions = examples.predictions.get(best[reader.metric]) or examples.predict_dev()
+            predictions = data.best_predictions.get(best[metric]) or data.predict_dev()
+        if failure := _failure(plan, data, predictions, progress.step):
+            log.warning(f"Fine-tuning failed: {failure}")
+            result, scores = {"failure": failure} | result, {"failure": failure} | scores
 
         def finish() -> None:
             if dev:
-                write_report(report, reader, dev, predictions)
-            save_run(run, model, reader.encoder, summary, scores, result)
-            shutil.rmtree(trainer.checkpoints.folder, ignore_errors=True)
+                write_report(report, plan.task, dev, predictions)
+            save_run(run, model, plan.task.encoder, summary, scores, result)
+            trainer.checkpoints.remove_all()
 
         runtime.on_main(finish)
         return result
 
 
-def describe_task(name: str, settings: FinetuneSettings) -> tuple[StyleBertConfig, Task]:
-    config = load_config(settings.model)
-    if "max_length" not in settings.model_fields_set:
-        settings.max_length = min(settings.max_length, config.max_position_embeddings)
-    apply_settings(config, settings)
-    own = type(settings).model_fields.keys() - FinetuneSettings.model_fields.keys()
-    options = {"name": name} | settings.model_dump(include=own | {"max_length", "columns", "seed"})
-    return config, TASKS[name](options, TextEncoder.load(settings.model).customized(settings.words, settings.readings))
+def _failure(plan: Plan, data: TaskData, dev_predictions: list[Prediction], steps: int) -> str | None:
+    """Judged on the dev rows or, if they are too few to tell, on some of the training rows."""
+    task, has_dev = plan.task, len(plan.dev) >= ENOUGH_TO_JUDGE
+    on_dev = symptom(task.score(plan.dev, dev_predictions), task.metric) if has_dev else None
+    if has_dev and not on_dev:
+        return None
+    sample = data.train[:: -(-len(data.train) // JUDGED_TRAINING_ROWS)]
+    on_train = symptom(task.score(sample, data.predict(sample)), task.metric)
+    if not (found := on_dev or on_train):
+        return None
+    cause = likely_cause(plan.settings, steps, len(plan.train), fits_training_rows=not on_train)
+    return f"on the {'dev' if has_dev else 'training'} rows, {found}. {cause}"
 
 
-def read_files(task: Task, settings: FinetuneSettings) -> list[Labelled]:
-    files = [Labelled.read(task, settings.train, settings.columns)]
-    task.fit(files[0].usable)
-    if settings.dev:
-        files.append(Labelled.read(task, settings.dev, settings.columns))
-    for data in files:
-        task.conform(data.usable)
-    return files
-
-
-def build_model(task: Task, config: StyleBertConfig, settings: FinetuneSettings) -> TaskModel:
+def build_model(plan: Plan) -> TaskModel:
+    task, config, settings = plan.task, plan.config, plan.settings
     torch.manual_seed(settings.seed)
     earlier = config.task or {}
-    same_labels = earlier.get("labels") == task.options.get("labels")
     task.configure(config)
-    config.task = task.options
+    config.task = {"name": task.name} | dict(task.settings)
     model = load_model(task.model_class, settings.model, config, task.encoder, ignore_mismatched_sizes=True)
-    if hasattr(model, "classifier") and not same_labels:  # a checkpoint's head is for its own labels
+    if hasattr(model, "classifier") and earlier.get("labels") != task.settings.labels:  # a head is for its own labels
         for layer in model.classifier.modules():
             if isinstance(layer, nn.Linear):
                 nn.init.normal_(layer.weight, std=config.initializer_range)
@@ -121,19 +111,17 @@ def build_model(task: Task, config: StyleBertConfig, settings: FinetuneSettings)
     return model
 
 
-def _digests(
-    settings: FinetuneSettings, encoder: TextEncoder, train: list[Record], dev: list[Record]
-) -> dict[str, Any]:
+def _digests(plan: Plan) -> dict[str, Any]:
     def digest(text: str) -> str:
         return xxhash.xxh3_64_hexdigest(text.encode())
 
     def rows(records: list[Record]) -> str:
         return digest("".join(digest(to_json([record.texts, record.label, record.spans])) for record in records))
 
-    customized = settings.words or settings.readings
+    customized = plan.settings.words or plan.settings.readings
     return {
-        "the training data": rows(train),
-        "the dev data": rows(dev),
-        "the words and readings": customized and digest(encoder.lexicon.to_json()),
-        "the starting model": weights_digest(settings.model),
+        "the training data": rows(plan.train),
+        "the dev data": rows(plan.dev),
+        "the words and readings": customized and digest(plan.task.encoder.lexicon.to_json()),
+        "the starting model": weights_digest(plan.settings.model),
     }

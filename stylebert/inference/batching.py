@@ -1,6 +1,6 @@
 """Running a model over windows of tokens."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 
 import numpy as np
@@ -8,12 +8,21 @@ import torch
 from accelerate.utils import send_to_device
 from torch import Tensor
 
+from stylebert.errors import InputError
 from stylebert.modeling.packing import Packed, as_index, pack
-from stylebert.tasks.base import Prediction, Record, Task, Window
+from stylebert.readers.documents import in_chunks
+from stylebert.tasks.base import Prediction, Record, Task
+from stylebert.tasks.windows import Window
 from stylebert.training.hardware import autocast
 
 # A CPU is quickest while a batch's activations fit its cache.
 BATCH_TOKENS = {"cpu": 1024, "cuda": 16_384}
+
+
+def record_chunks(task: Task, records: Iterable[Record]) -> Iterator[list[Record]]:
+    """Parts whose texts and logits are small enough to hold at once, however many labels there are."""
+    logits = len(task.settings.labels) // 100
+    return in_chunks(records, lambda record: sum(map(len, record.texts)) + logits)
 
 
 def pack_windows(windows: Sequence[Window], fused: bool = False) -> Packed:
@@ -59,10 +68,13 @@ def run_windows(
 
 def predictions_of(
     task: Task, records: Sequence[Record], windows: Sequence[Window], logits: dict[int, np.ndarray]
-) -> list[Prediction]:
-    predictions = []
+) -> Iterator[Prediction]:
     for record, group in groupby(range(len(windows)), key=lambda index: windows[index].record):
         own = list(group)
+        if not all(np.isfinite(logits[index]).all() for index in own):
+            raise InputError(
+                f"{records[record].where}: the model's output is not a number (NaN), so its weights have diverged "
+                "and it cannot be used or saved. Train anew with a lower learning rate."
+            )
         prediction = task.predict(records[record], [windows[i] for i in own], [logits[i] for i in own])
-        predictions.append(prediction | {"truncated": True} if windows[own[0]].truncated else prediction)
-    return predictions
+        yield prediction | {"truncated": True} if windows[own[0]].truncated else prediction

@@ -4,46 +4,52 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from stylebert.corpus.stored import Corpus, is_prepared
+from stylebert.corpus.stored import Corpus, is_one_prepared
 from stylebert.errors import InputError
+from stylebert.files import source_name
 from stylebert.folders import claim
 from stylebert.inference.held_out import HeldOut
 from stylebert.inference.predictor import Predictor
-from stylebert.inference.report import FLAGGED_FILE, headline, write_lines, write_report
+from stylebert.inference.report import FLAGGED_FILE, headline, is_own_report, write_flagged, write_report
 from stylebert.modeling.pretraining_heads import StyleBertForMaskedLM
 from stylebert.noise.typos import Typos
 from stylebert.readers.documents import read_documents
-from stylebert.settings import EvaluateSettings
+from stylebert.settings.commands import EvaluateSettings
+from stylebert.settings.signatures import takes
 from stylebert.tasks.reading import Labelled
 from stylebert.text.encoder import TextEncoder
 from stylebert.training.hardware import choose_device, choose_dtype
 from stylebert.training.models import check_length, load_config, load_trained
 
 
+@takes(EvaluateSettings)
 def evaluate(config: str | Path | None = None, **options: Any) -> dict[str, Any]:
-    """Scores a model on a file. The options are those of `stylebert evaluate`."""
+    """Scores a fine-tuned model on labelled data, or a pretrained one on raw text."""
     settings = EvaluateSettings.resolve(config, **options)
+    if not settings.typos:
+        settings.refuse_given(["typo_kinds", "seed"], "without --typos")
     if not load_config(settings.model).task:
         return _evaluate_pretrained(settings)
+    settings.refuse_given(["max_length"], "for a fine-tuned model, which keeps the length that it was trained with")
     predictor = Predictor(settings.model, device=settings.device, precision=settings.precision)
     task = predictor.task
-    data = Labelled.read(task, settings.data, settings.columns)
+    task.top_k = 1  # no score needs the other labels' probabilities
+    data = Labelled.read(task, settings.data, settings)
     records = data.usable
-    task.conform(records)
+    if report := settings.report and Path(settings.report):
+        is_ours = is_own_report(report)
+        with claim(report, lambda _: is_ours):
+            write_flagged(report, [data])
     data.warn(settings.report and f"{settings.report}/{FLAGGED_FILE}")
-    if settings.report:
-        with claim(Path(settings.report), FLAGGED_FILE):
-            write_lines(Path(settings.report, FLAGGED_FILE), data.flagged())
     predictions = predictor.predict(records)
-    if settings.report:
-        write_report(Path(settings.report), task, records, predictions)
+    if report:
+        write_report(report, task, records, predictions)
     result: dict[str, Any] = {"examples": len(records), **headline(task.score(records, predictions))}
     result |= {"skipped_rows": len(data.unusable), "truncated_rows": sum("truncated" in p for p in predictions)}
     for kind in settings.typo_kinds if settings.typos else ():
         typos = Typos(task.encoder, kind, settings.typos)
         noisy = [dataclasses.replace(r, texts=tuple(typos(text, settings.seed) for text in r.texts)) for r in records]
-        predictions = [task.in_terms_of(r, prediction) for r, prediction in zip(records, predictor.predict(noisy))]
-        result[f"{kind}_typos"] = headline(task.score(records, predictions))
+        result[f"{kind}_typos"] = headline(task.score(records, predictor.predict(noisy)))
     return result
 
 
@@ -52,15 +58,17 @@ def _evaluate_pretrained(settings: EvaluateSettings) -> dict[str, Any]:
         raise InputError(f"{settings.model} is not fine-tuned, and --typos and --report need labels.")
     config, encoder = load_config(settings.model), TextEncoder.load(settings.model)
     check_length(config, settings.max_length)
-    if is_prepared(settings.data):
+    if is_one_prepared([settings.data]):
+        settings.refuse_given(["columns", "separator"], "for a prepared corpus")
         if TextEncoder.load(settings.data).digest != encoder.digest:
             raise InputError(f"{settings.data}: prepared for another vocabulary. Give the raw text.")
         corpus = Corpus.open(Path(settings.data))
     else:
-        field = settings.columns[0].removeprefix("text=") if settings.columns else None
-        corpus = Corpus.from_texts(read_documents([settings.data], field), encoder)
+        corpus = Corpus.from_texts(
+            read_documents([settings.data], settings.columns, separator=settings.separator), encoder
+        )
     if not len(corpus):
-        raise InputError(f"{settings.data}: no text found.")
+        raise InputError(f"{source_name(settings.data)}: no text found.")
     device = choose_device(settings)
     model = load_trained(StyleBertForMaskedLM, settings.model, config, encoder).to(device)
     held_out = HeldOut(corpus, encoder, model, settings.max_length)

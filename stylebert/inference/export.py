@@ -1,119 +1,89 @@
-"""Exporting a model to ONNX."""
+"""Exporting a model: to ONNX, as a clean transformers folder, or as a plain BERT."""
 
-import logging
 import shutil
 import tempfile
-import warnings
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+import transformers
 
 from stylebert.errors import InputError
-from stylebert.files import resource
-from stylebert.folders import claim
-from stylebert.inference.batching import pack_windows
-from stylebert.inference.onnx_model import INPUT_NAMES, ONNX_FILE, OnnxModel, import_extra, padded_inputs
+from stylebert.files import model_file
+from stylebert.folders import LOCK_FILE, claim
+from stylebert.inference.onnx_export import write_onnx
+from stylebert.inference.onnx_model import ONNX_FILE
 from stylebert.inference.predictor import load_task
-from stylebert.modeling.packing import Packed
-from stylebert.modeling.task_heads import TaskModel
-from stylebert.modeling.tokenizer import StyleBertTokenizer
-from stylebert.settings import ExportSettings, PredictorSettings
-from stylebert.tasks.base import Task
-from stylebert.training.models import load_trained
-
-# The largest error that passes, as a share of the logits' norm.
-TOLERANCE = {False: 1e-3, True: 0.3}
-
-
-class _Graph(nn.Module):
-    def __init__(self, model: Any, task: Task) -> None:
-        super().__init__()
-        self.model, self.per_token = model, task.per_token
-
-    def forward(self, *inputs: Tensor) -> Tensor:
-        batch = self.model.padded_batch(**dict(zip(INPUT_NAMES, inputs)))
-        logits = _logits(self.model, batch.packed)
-        return batch.repad(logits) if self.per_token else logits
+from stylebert.modeling.config import StyleBertConfig
+from stylebert.modeling.model import quiet_transformers
+from stylebert.modeling.pretraining_heads import StyleBertForPreTraining
+from stylebert.settings.commands import ExportSettings
+from stylebert.settings.signatures import takes
+from stylebert.text.encoder import TextEncoder
+from stylebert.training.models import load_model, load_trained, tokenizer_for
+from stylebert.training.run_folder import CARD_FILE
 
 
-def _logits(model: Any, packed: Packed) -> Tensor:
-    return model.logits(packed) if isinstance(model, TaskModel) else model.predict_tokens(packed, None)[0]
-
-
-def _sample(task: Task, documents: slice, room: int) -> Packed:
-    """Pairs of the shipped passages' beginnings, of different lengths, with two entities each."""
-    encoded = task.encoder.encode(resource("corpus.txt").read_text(encoding="utf-8").split("\n\n")[documents])
-    parts = [encoded.ids[:, text][:, : max(room - 3 * index, 3)] for index, text in enumerate(encoded.texts())]
-    packed = pack_windows([task.sequence(0, part[:, :2], part[:, 2:]) for part in parts])
-    return packed._replace(entities=packed.positions * (packed.positions < 3))
-
-
+@takes(ExportSettings)
 def export(config: str | Path | None = None, **options: Any) -> dict[str, Any]:
-    """Writes a folder that `predict` and `evaluate` accept. The options are those of `stylebert export`."""
+    """Writes a model to a new folder, without the run's data or paths."""
     settings = ExportSettings.resolve(config, **options)
-    for name in ("onnx", "onnxscript", "onnxruntime"):
-        import_extra(name)
     if Path(settings.model, ONNX_FILE).exists():
         raise InputError(f"{settings.model} is already exported. Give the trained model's folder.")
-    (model_config, task), out = load_task(PredictorSettings(model=settings.model)), Path(settings.out)
-    model = load_trained(task.model_class, settings.model, model_config, task.encoder)
-    room = min(40, model.config.max_position_embeddings - 3)
-    check = _sample(task, slice(3, 9), room)
-    with torch.no_grad():
-        expected = _logits(model, check)
-    with claim(out), tempfile.TemporaryDirectory(dir=out, prefix=".") as name:
+    if settings.int8 and settings.format != "onnx":
+        raise InputError("--int8 applies to --format onnx alone.")
+    (model_config, task), out = load_task(settings.model), Path(settings.out)
+    if model_config.task or settings.format == "onnx":
+        model = load_trained(task.model_class, settings.model, model_config, task.encoder)
+    else:  # with its pair head
+        model = load_model(StyleBertForPreTraining, settings.model, model_config, task.encoder)
+    saved = [model, tokenizer_for(model, task.encoder)]
+    if settings.format == "bert":
+        saved = _as_bert(model, task.encoder)
+
+    result: dict[str, Any] = {"folder": str(out)}
+    with claim(out), tempfile.TemporaryDirectory(dir=out, prefix=".") as name, quiet_transformers():
         scratch = Path(name)
-        _write_graph(model, task, _sample(task, slice(0, 3), room // 2), scratch / ONNX_FILE, settings.int8)
-        error = float((OnnxModel(scratch).logits(check) - expected).norm() / expected.norm())
-        if not error <= TOLERANCE[settings.int8]:
-            remedy = "Export without --int8." if settings.int8 else "Try the tested versions in constraints.txt."
-            raise InputError(
-                f"The exported logits differ from the model's by {error:.1%}, so nothing was kept. {remedy}"
-            )
-        StyleBertTokenizer.from_encoder(
-            task.encoder, model_max_length=model.config.max_position_embeddings
-        ).save_pretrained(scratch)
-        model.config.save_pretrained(scratch)
+        if settings.format == "onnx":
+            error = write_onnx(model, task, scratch, settings.int8)
+            result, saved[0] = {"file": str(out / ONNX_FILE), "relative_error": error}, model.config
+        elif settings.format == "transformers" and (card := model_file(settings.model, CARD_FILE)):
+            shutil.copy(card, scratch)
+        for part in saved:
+            part.save_pretrained(scratch)
+        result["megabytes"] = round(max(path.stat().st_size for path in scratch.iterdir()) / 1e6, 1)
         for path in sorted(scratch.iterdir(), key=lambda path: path.name == "config.json"):
+            shutil.copymode(scratch / "config.json", path)  # safetensors makes its files private
             shutil.move(path, out)
-    return {
-        "file": str(out / ONNX_FILE),
-        "megabytes": round((out / ONNX_FILE).stat().st_size / 1e6, 1),
-        "relative_error": error,
+    (out / LOCK_FILE).unlink(missing_ok=True)
+    return result
+
+
+def _as_bert(model: Any, encoder: TextEncoder) -> list[Any]:
+    """The same weights in transformers' own classes, and their tokenizer."""
+    config = model.config
+    bert_class = getattr(transformers, type(model).__name__.removeprefix("Style"), None)
+    is_classifier = bert_class is transformers.BertForSequenceClassification
+    obstacles = {
+        "feature channels (train with --channels char)": list(config.channels) != ["char"],
+        "rotary positions (pretrain with --positions absolute)": config.positions != "absolute",
+        "a speller": bool(config.speller_shape),
+        "a head that BERT lacks": bert_class is None,
+        "a pooling or head other than BERT's (fine-tune with --pooling pooler)": is_classifier
+        and (config.pooling, config.head, model.depth) != ("pooler", "linear", config.num_hidden_layers),
     }
-
-
-def _write_graph(model: Any, task: Task, sample: Packed, path: Path, int8: bool) -> None:
-    for channel in model.bert.embeddings.feature_channels():
-        channel.fix()
-    names = INPUT_NAMES if task.name == "relation" else INPUT_NAMES[:-1]
-    inputs = tuple(torch.from_numpy(padded_inputs(sample)[name]) for name in names)
-    axes = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
-    with warnings.catch_warnings(action="ignore"):
-        logging.disable(logging.WARNING)
-        try:
-            torch.onnx.export(
-                _Graph(model, task).eval(),
-                inputs,
-                path,
-                input_names=names,
-                output_names=["logits"],
-                dynamic_shapes=((axes,) * len(names),),
-                external_data=False,
-                verbose=False,
-            )
-            if int8:
-                _quantize(path)
-        finally:
-            logging.disable(logging.NOTSET)
-
-
-def _quantize(path: Path) -> None:
-    graph = import_extra("onnx").load(path)
-    del graph.graph.value_info[:]  # the quantiser transposes weights, and trips over their recorded shapes
-    # With all 8 bits, sums overflow on x86 processors without VNNI, and the file may be run on any machine.
-    import_extra("onnxruntime.quantization").quantize_dynamic(
-        graph, path, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True
+    if found := [name for name, applies in obstacles.items() if applies]:
+        raise InputError(f"A plain BERT cannot hold this model, which has {' and '.join(found)}.")
+    own = StyleBertConfig().to_dict().keys() - transformers.BertConfig().to_dict().keys() | {"model_type"}
+    plain = transformers.BertConfig(**{name: value for name, value in config.to_dict().items() if name not in own})
+    assert bert_class is not None
+    bert = bert_class(plain)
+    bert.load_state_dict(
+        {name: weight for name, weight in model.state_dict().items() if "default_features" not in name}
     )
+    tokenizer = transformers.BertTokenizer(
+        vocab=encoder.vocabulary,
+        do_lower_case="A" not in encoder.vocabulary,
+        model_max_length=config.max_position_embeddings,
+    )
+    tokenizer.add_tokens(sorted(encoder.added, key=encoder.added.__getitem__))
+    return [bert, tokenizer]

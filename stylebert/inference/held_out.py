@@ -10,11 +10,10 @@ from torch import Tensor
 
 from stylebert.corpus.examples import Examples
 from stylebert.corpus.stored import Corpus
-from stylebert.modeling.packing import IGNORED
 from stylebert.noise.masking import Masker
 from stylebert.randomness import derive
-from stylebert.settings import MaskingSettings
-from stylebert.text.encoder import GLYPH, TextEncoder
+from stylebert.settings.shared import MaskingSettings
+from stylebert.text.encoder import GLYPH, IGNORED, TextEncoder
 from stylebert.training.hardware import autocast
 from stylebert.training.masked_batches import MaskedBatches, MaskedInputs
 
@@ -26,13 +25,23 @@ FREQUENCY_BANDS = {"rare": (0, 10), "uncommon": (10, 100), "common": (100, 1000)
 class HeldOut:
     """Always BERT's own test, 15% of characters at 80/10/10 with fixed masks, so that any two runs compare."""
 
-    def __init__(self, corpus: Corpus, encoder: TextEncoder, model: Any, length: int, pair_task: str = "none") -> None:
+    def __init__(
+        self,
+        corpus: Corpus,
+        encoder: TextEncoder,
+        model: Any,
+        length: int,
+        pair_task: str = "none",
+        training: Corpus | None = None,
+    ) -> None:
+        """Each pair is scored once in order and once not. If `corpus` is one document, `training` lends the others."""
         self.encoder, self.model = encoder, model
         masker = Masker(MaskingSettings(masking="char"), encoder)
         self.batches = MaskedBatches(Examples(corpus, encoder, length), masker, model.config)
-        self.pair_batches = None
-        if pair_task != "none" and len(corpus.bounds) > 2:
-            self.pair_batches = MaskedBatches(Examples(corpus, encoder, length, pair_task), masker, model.config)
+        self.pair_batches = [
+            MaskedBatches(Examples(corpus, encoder, length, pair_task, label, training), masker, model.config)
+            for label in ((0, 1) if pair_task != "none" else ())
+        ]
 
     def _logits(self, inputs: MaskedInputs) -> tuple[Tensor, Tensor]:
         """Logits and labels of the pairs if there are any, or else of the tokens."""
@@ -56,7 +65,7 @@ class HeldOut:
 
     def sums(self, dtype: torch.dtype, rank: int = 0, world_size: int = 1) -> np.ndarray:
         """This process's share, to be added to the others' and given to `scores`."""
-        kinds = filter(None, (self.batches, self.pair_batches))
+        kinds = [self.batches, *self.pair_batches]
         return np.stack([self._sums(batches, dtype, rank, world_size) for batches in kinds])
 
     def scores(self, sums: np.ndarray, training_counts: np.ndarray | None = None) -> dict[str, Any]:
@@ -67,8 +76,8 @@ class HeldOut:
             "loss": loss / count,
             "accuracy": correct / count,
         }
-        if len(sums) > 1 and sums[1, 0].any():
-            scores["pair_accuracy"] = float(sums[1, 2].sum() / sums[1, 0].sum())
+        if len(sums) > 1 and (pairs := sums[1:, 0].sum(axis=1)).all():
+            scores["pair_accuracy"] = float((sums[1:, 2].sum(axis=1) / pairs).mean())
         if training_counts is not None:
             per_million = 1e6 * training_counts / training_counts.sum()
             for band, (low, high) in FREQUENCY_BANDS.items():

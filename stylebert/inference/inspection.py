@@ -15,7 +15,8 @@ from stylebert.noise.similar_words import SIMILAR_WORDS_FILE, SimilarWords, lear
 from stylebert.randomness import derive
 from stylebert.readers.documents import in_chunks, read_documents
 from stylebert.readers.tables import is_table
-from stylebert.settings import InspectSettings
+from stylebert.settings.commands import InspectSettings
+from stylebert.settings.shared import MaskingSettings
 from stylebert.text.encoder import WORD_START, TextEncoder
 from stylebert.text.lexicon import package_lexicon
 from stylebert.text.vocabulary import build_vocabulary, count_pieces
@@ -26,11 +27,13 @@ def inspect_texts(texts: Sequence[str], settings: InspectSettings) -> Iterator[d
     if bool(texts) == bool(settings.data):
         raise InputError("Give either a text or --data FILE.")
 
+    if not settings.mask:
+        settings.refuse_given([*MaskingSettings.flags(), "seed"], "without --mask")
+    given = read_documents([settings.data]) if settings.data and is_table(settings.data) else texts
+
     def source() -> Iterator[str]:
-        if not settings.data:
-            return iter(texts)
-        if is_table(settings.data):
-            return read_documents([settings.data])
+        if given or not settings.data:
+            return iter(given)
         return (line.removesuffix("\n") for _, line in read_lines(Path(settings.data)))
 
     if settings.model:

@@ -9,12 +9,16 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from stylebert.errors import InputError
 from stylebert.files import to_json, write_atomically, write_json
+from stylebert.folders import keep_unpublished
 from stylebert.tasks.base import Prediction, Record, Task
+from stylebert.tasks.reading import Labelled
+from stylebert.training.run_folder import is_run
 
 WORST_ERRORS = 200
 MAX_PLOTTED_LABELS = 50
-FLAGGED_FILE = "flagged-rows.jsonl"
+REPORT_FOLDER, FLAGGED_FILE, ERRORS_FILE = "report", "flagged-rows.jsonl", "errors.jsonl"
 
 
 def headline(scores: dict[str, Any]) -> dict[str, float]:
@@ -26,12 +30,26 @@ def write_lines(path: Path, rows: Iterable[Any]) -> None:
     write_atomically(path, "".join(to_json(row) + "\n" for row in rows))
 
 
+def is_own_report(folder: Path) -> bool:
+    """Whether `evaluate` may write over it. The report of a run belongs to the run's dev data."""
+    if folder.resolve().name == REPORT_FOLDER and is_run(folder.resolve().parent):
+        raise InputError(f"{folder}: this is the run's own report, on its dev data. Give --report another folder.")
+    return (folder / FLAGGED_FILE).exists()
+
+
+def write_flagged(folder: Path, files: Sequence[Labelled]) -> None:
+    write_lines(folder / FLAGGED_FILE, (row for file in files for row in file.flagged()))
+    keep_unpublished(folder, [FLAGGED_FILE, ERRORS_FILE])
+
+
 def write_report(folder: Path, task: Task, records: Sequence[Record], predictions: Sequence[Prediction]) -> None:
     errors = [(task.error(record, prediction), record, prediction) for record, prediction in zip(records, predictions)]
     worst = sorted((error for error in errors if error[0]), key=lambda error: -error[0])[:WORST_ERRORS]
     rows = ({"where": record.where, "gold": record.label, **prediction} for _, record, prediction in worst)
-    write_lines(folder / "errors.jsonl", ({k: v for k, v in row.items() if k != "probabilities"} for row in rows))
+    write_lines(folder / ERRORS_FILE, ({k: v for k, v in row.items() if k != "probabilities"} for row in rows))
     scores = task.score(records, predictions)
+    for stale in ("labels.json", "confusion.svg"):
+        (folder / stale).unlink(missing_ok=True)
     if "labels" in scores:
         write_json(folder / "labels.json", scores["labels"])
     if "confusion" in scores and len(scores["labels"]) <= MAX_PLOTTED_LABELS:

@@ -7,10 +7,11 @@ import numpy as np
 
 from stylebert.errors import InputError
 from stylebert.modeling.config import StyleBertConfig
+from stylebert.registry import Registry
 from stylebert.text.encoder import GLYPH, PINYIN
 from stylebert.text.lexicon import Lexicon
 
-CHANNELS: dict[str, "Channel"] = {}
+CHANNELS: Registry["Channel"] = Registry("channel", also="char")
 
 
 class Channel:

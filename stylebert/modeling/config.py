@@ -20,6 +20,7 @@ class StyleBertConfig(BertConfig):
     positions: `absolute` or `rotary`.
     speller_shape: the sizes of the speller's tables, if the model has one.
     pretrained_length: the longest example that the model has seen, if StyleBERT pretrained it from the start.
+    pretrained_with: the optimiser that did that. Fine-tuning's defaults follow it.
     pooling, pooled_layer, head: how a sequence classifier reads the encoder.
     table_shapes, rows_digest: the feature tables that the weights were made for. The model fills these in.
     task: how `evaluate` and `predict` prepare inputs for a fine-tuned model.
@@ -36,6 +37,7 @@ class StyleBertConfig(BertConfig):
     positions: str = "absolute"
     speller_shape: list[int] | None = None
     pretrained_length: int | None = None
+    pretrained_with: str | None = None
     pooling: str = "pooler"
     pooled_layer: int = -1
     head: str = "linear"

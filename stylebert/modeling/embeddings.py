@@ -28,9 +28,10 @@ def build_tables(config: StyleBertConfig, lexicon: Lexicon, names: list[str]) ->
     """The tables of the named channels. Their shapes are recorded in the config."""
     if config.rows_digest not in (None, lexicon.row_digest):
         raise InputError("This config was made for another lexicon. Pass the model's own tokenizer as `tokenizer=`.")
-    if unknown := [name for name in names if name not in CHANNELS]:
-        raise InputError(f"Unknown channel {unknown[0]!r}. Choose from char, {', '.join(CHANNELS)}.")
     tables = {name: CHANNELS[name].table(lexicon, config) for name in names}
+    for name, table in tables.items():
+        if table.ndim != 2 or table.dtype.kind not in "iub" or not 0 <= table.min() <= table.max() < 2**15:
+            raise InputError(f"The {name} channel's table must be a matrix of whole numbers from 0 to 32,767.")
     shapes = {name: [*table.shape, int(table.max()) + 1] for name, table in tables.items()}
     config.table_shapes = (config.table_shapes or {}) | shapes
     config.rows_digest = lexicon.row_digest
@@ -46,14 +47,9 @@ class FeatureChannel(nn.Module):
     def __init__(self, name: str, config: StyleBertConfig) -> None:
         super().__init__()
         assert config.table_shapes is not None
-        if name not in CHANNELS:
-            raise InputError(f"The model uses the channel {name!r}. Import the module that registers it first.")
         rows, length, alphabet = config.table_shapes[name]
         kind = (config.sub_encoders or {}).get(name, CHANNELS[name].sub_encoder)
-        if kind not in SUB_ENCODERS:
-            raise InputError(f"Unknown sub-encoder {kind!r}. Choose from {', '.join(SUB_ENCODERS)}.")
         self.indexed_by = CHANNELS[name].indexed_by
-        self.is_sequence = kind != "pixels"
         self.register_buffer("table", torch.zeros(rows, length, dtype=torch.uint8 if alphabet <= 256 else torch.int16))
         self.sub_encoder = SUB_ENCODERS[kind](alphabet, length, config.feature_size)
         self.projection = nn.Linear(self.sub_encoder.output_size, config.hidden_size, bias=False)
@@ -85,9 +81,12 @@ class FeatureChannel(nn.Module):
 
     def _encode_trimmed(self, symbols: Tensor) -> Tensor:
         """Most rows are far shorter than the longest, so the few long ones run apart."""
-        if not self.is_sequence:
+        if not self.sub_encoder.ignores_padding:
             return self.encode(symbols)
-        lengths = (symbols > 0).sum(dim=1).clamp_(min=1)
+        # Up to the last symbol, as a table may have zeros before it.
+        lengths = (
+            ((symbols > 0) * torch.arange(1, symbols.shape[1] + 1, device=symbols.device)).amax(dim=1).clamp_(min=1)
+        )
         usual, longest = int(lengths.kthvalue(1 + len(lengths) * 9 // 10).values), int(lengths.max())
         vectors = self.encode(symbols[:, : usual if longest > usual + 2 else longest])
         if longest > usual + 2:

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.attention.varlen import varlen_attn
 
-from stylebert.modeling.packing import IGNORED, Layout
+from stylebert.modeling.packing import Layout
+from stylebert.text.encoder import IGNORED
 
 
 def is_eager_cpu(tensor: Tensor) -> bool:

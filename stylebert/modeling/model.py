@@ -1,5 +1,7 @@
 """`StyleBertModel`, and the creation and loading that all heads share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,9 @@ from transformers import PreTrainedModel, initialization
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 from transformers.models.bert.modeling_bert import BertLMPredictionHead, BertPooler
 from transformers.utils import ModelOutput
+from transformers.utils import logging as transformers_logging
 
+from stylebert.console import log
 from stylebert.errors import InputError
 from stylebert.modeling.config import StyleBertConfig
 from stylebert.modeling.embeddings import NO_DEFAULT, FeatureChannel, FusionEmbeddings, build_tables
@@ -60,7 +64,10 @@ class StyleBertPreTrainedModel(PreTrainedModel):
             tables = build_tables(config, encoder.lexicon, new)
         kwargs.pop("tokenizer", None)
         wants_report = kwargs.pop("output_loading_info", False)
-        model, report = super().from_pretrained(name, *args, config=config, output_loading_info=True, **kwargs | hub)
+        with quiet_transformers():
+            model, report = super().from_pretrained(
+                name, *args, config=config, output_loading_info=True, **kwargs | hub
+            )
 
         fresh = tuple(f"channels.{channel}." for channel in new) + (("default_features",) if encoder else ())
         essential = (key for key in report["missing_keys"] if "embeddings." in key or "encoder.layer." in key)
@@ -70,6 +77,8 @@ class StyleBertPreTrainedModel(PreTrainedModel):
             model.base_model.start_channels(tables, encoder)
             for channel in new:
                 model.base_model.embeddings.channels[channel].projection.weight.data.zero_()
+        if notice := _describe_start(name, new, report):
+            log.info(notice)
         return (model, report) if wants_report else model
 
     def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> nn.Embedding:
@@ -109,6 +118,29 @@ class StyleBertPreTrainedModel(PreTrainedModel):
 
     def returned(self, output: ModelOutput, return_dict: bool | None) -> Any:
         return output if (self.config.return_dict if return_dict is None else return_dict) else output.to_tuple()
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Without its progress bars and its table of new weights, in whose place `from_pretrained` gives a line."""
+    verbosity, bars = transformers_logging.get_verbosity(), transformers_logging.is_progress_bar_enabled()
+    transformers_logging.set_verbosity_error()
+    transformers_logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        transformers_logging.set_verbosity(verbosity)
+        if bars:
+            transformers_logging.enable_progress_bar()
+
+
+def _describe_start(name: Any, new_channels: list[str], report: dict[str, Any]) -> str | None:
+    """What a loaded model has that its checkpoint had not."""
+    keys = [*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]
+    heads = {".".join(key.removeprefix("bert.").split(".")[: 1 + key.startswith("cls.")]) for key in keys}
+    parts = [f"new channels, silent until trained: {', '.join(new_channels)}"] * bool(new_channels)
+    parts += [f"starting at random: {', '.join(random)}"] if (random := sorted(heads - {"embeddings"})) else []
+    return f"{name}: {'; '.join(parts)}." if parts else None
 
 
 def _text_encoder(tokenizer: Any) -> TextEncoder:

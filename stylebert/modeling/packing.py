@@ -8,7 +8,6 @@ from torch import Tensor
 
 from stylebert.arrays import bounds_of, ranges, round_up
 
-IGNORED = -100  # the label that cross-entropy skips
 # Sequences share a block of attention while they are at least this share of its length.
 BLOCK_FILL = 0.7
 

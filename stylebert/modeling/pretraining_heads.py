@@ -12,9 +12,9 @@ from stylebert.modeling.config import StyleBertConfig
 from stylebert.modeling.embeddings import NO_DEFAULT
 from stylebert.modeling.encoder import Trace
 from stylebert.modeling.model import UNTRACED, StyleBertModel, StyleBertPreTrainedModel
-from stylebert.modeling.packing import IGNORED, Packed
+from stylebert.modeling.packing import Packed
 from stylebert.modeling.padded import PaddedBatch
-from stylebert.text.encoder import TOKEN
+from stylebert.text.encoder import IGNORED, TOKEN
 
 
 class _MaskedLanguageModel(StyleBertPreTrainedModel):

@@ -1,31 +1,24 @@
-"""Sub-encoders turn rows of a feature table into vectors. Symbol 0 is padding and affects no result."""
-
-from collections.abc import Callable
+"""Sub-encoders turn rows of a feature table into vectors. Symbol 0 is padding."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stylebert.modeling.kernels import compute_dtype
+from stylebert.registry import Registry
 
-SUB_ENCODERS: dict[str, type["SubEncoder"]] = {}
+SUB_ENCODERS: Registry[type["SubEncoder"]] = Registry("sub-encoder")
+register_sub_encoder = SUB_ENCODERS.register
 
 
 class SubEncoder(nn.Module):
     """Maps [rows, length] symbols, each below `alphabet`, to [rows, output_size]."""
 
     output_size: int
+    ignores_padding = False  # whether columns of zeros at the end can be cut off without changing the result
 
     def __init__(self, alphabet: int, length: int, size: int) -> None:
         super().__init__()
-
-
-def register_sub_encoder(name: str) -> Callable[[type[SubEncoder]], type[SubEncoder]]:
-    def register(sub_encoder: type[SubEncoder]) -> type[SubEncoder]:
-        SUB_ENCODERS[name] = sub_encoder
-        return sub_encoder
-
-    return register
 
 
 @register_sub_encoder("textcnn")
@@ -33,6 +26,7 @@ class TextCNN(SubEncoder):
     """Convolutions of several widths, max-pooled over the windows that start at a symbol."""
 
     WIDTHS = (1, 2, 3)
+    ignores_padding = True
 
     def __init__(self, alphabet: int, length: int, size: int) -> None:
         super().__init__(alphabet, length, size)
@@ -58,6 +52,8 @@ class AttentionRNN(SubEncoder):
 
     It is written out because `torch.compile` cannot trace `nn.RNN`. Both directions advance together.
     """
+
+    ignores_padding = True
 
     def __init__(self, alphabet: int, length: int, size: int) -> None:
         super().__init__(alphabet, length, size)

@@ -13,10 +13,9 @@ from stylebert.modeling.config import StyleBertConfig
 from stylebert.modeling.encoder import Trace
 from stylebert.modeling.kernels import dropout, is_eager_cpu
 from stylebert.modeling.model import UNTRACED, StyleBertModel, StyleBertPreTrainedModel
-from stylebert.modeling.packing import IGNORED, Packed
+from stylebert.modeling.packing import Packed
 from stylebert.modeling.padded import PaddedBatch
-
-HEAD, TAIL = 1, 2  # bits of `entity_ids`
+from stylebert.text.encoder import HEAD, IGNORED, TAIL
 
 
 def mean_by_sequence(hidden: Tensor, sequences: Tensor, count: int, included: Tensor | None = None) -> Tensor:

@@ -10,7 +10,7 @@ from transformers import BatchEncoding, BertTokenizer
 from stylebert.arrays import bounds_of
 from stylebert.errors import InputError
 from stylebert.text.encoder import TextEncoder
-from stylebert.text.lexicon import LEXICON_FILE, Lexicon, package_lexicon
+from stylebert.text.lexicon import LEXICON_FILE, Lexicon, package_lexicon, stored_lexicon
 from stylebert.text.vocabulary import set_text_rules
 
 FEATURE_NAMES = ("pinyin_ids", "glyph_ids")
@@ -42,6 +42,8 @@ class StyleBertTokenizer(BertTokenizer):
         super().__init__(vocab=vocab, **kwargs)
         set_text_rules(self._tokenizer)
         self.do_lower_case = self.init_kwargs["do_lower_case"] = self._tokenizer.normalizer.lowercase
+        if not (lexicon or lexicon_file) and self.name_or_path and Path(self.name_or_path).is_dir():
+            stored_lexicon(self.name_or_path)  # refuses a StyleBERT folder that has lost it
         lexicon = lexicon or (Lexicon.load(lexicon_file) if lexicon_file else package_lexicon())
         self._encoder = TextEncoder(
             self._tokenizer.get_vocab(with_added_tokens=False), lexicon.customized(words, readings)

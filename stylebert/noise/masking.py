@@ -11,7 +11,7 @@ from stylebert.corpus.stored import FLAGS
 from stylebert.noise.confusions import Confusions
 from stylebert.noise.similar_words import SimilarWords
 from stylebert.randomness import mix, uniform
-from stylebert.settings import MaskingSettings
+from stylebert.settings.shared import MaskingSettings
 from stylebert.text.encoder import IN_PHRASE, PINYIN, TOKEN, WORD_START, TextEncoder
 
 NGRAM_SHARES = (0.4, 0.3, 0.2, 0.1)

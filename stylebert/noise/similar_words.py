@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from stylebert.arrays import bounds_of, ranges
 from stylebert.corpus.stored import FLAGS, Corpus
 from stylebert.errors import InputError
-from stylebert.files import format_suffix, read_lines, write_atomically
+from stylebert.files import format_suffix, open_bytes, read_lines, write_atomically
 from stylebert.noise.confusions import Choices
 from stylebert.randomness import mix
 from stylebert.text.encoder import GLYPH, TOKEN, WORD_START, TextEncoder
@@ -94,7 +95,6 @@ def learn_similar_words(corpus: Corpus) -> SimilarWords:
     word2vec factorises the same matrix (Levy and Goldberg 2014). This takes seconds and needs no tuning.
     """
     from scipy import sparse
-    from sklearn.utils.extmath import randomized_svd
 
     step = max(BLOCK_TOKENS, len(corpus) // SAMPLE_BLOCKS)
     keys, starts, lengths = [], [], []
@@ -122,9 +122,19 @@ def learn_similar_words(corpus: Corpus) -> SimilarWords:
     context_share = matrix.sum(axis=0) ** 0.75
     expected = matrix.sum(axis=1)[matrix.row] * context_share[matrix.col] / context_share.sum()
     matrix.data = np.log(matrix.data / expected).clip(min=0)
-    left, strengths, _ = randomized_svd(matrix.tocsr(), min(DIMENSIONS, -(-size // 4)), n_iter=3, random_state=0)
+    left, strengths = _leading_directions(matrix.tocsr(), min(DIMENSIONS, -(-size // 4)))
     ids = corpus.tokens[ranges(word_starts[kept], word_lengths[kept]), :FLAGS].T.astype(np.int32)
     return SimilarWords(ids, bounds_of(word_lengths[kept]), nearest(left * np.sqrt(strengths), word_lengths[kept]))
+
+
+def _leading_directions(matrix: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Left singular vectors and their values, by randomised subspace iteration (Halko et al. 2011)."""
+    basis = matrix @ np.random.default_rng(0).standard_normal((matrix.shape[1], count + 10), dtype=np.float32)
+    for _ in range(3):
+        basis = matrix @ (matrix.T @ np.linalg.qr(basis)[0])
+    basis = np.linalg.qr(basis)[0]
+    left, strengths, _ = np.linalg.svd((matrix.T @ basis).T, full_matrices=False)
+    return basis @ left[:, :count], strengths[:count]
 
 
 def read_similar_words(path: Path, encoder: TextEncoder) -> SimilarWords:
@@ -187,7 +197,7 @@ def _read_text_vectors(path: Path) -> tuple[list[str], np.ndarray]:
 
 def _read_binary_vectors(path: Path) -> tuple[list[str], np.ndarray]:
     words, vectors = [], []
-    with path.open("rb") as file:
+    with open_bytes(path) as file:
         try:
             count, size = map(int, file.readline(100).split())
             for _ in range(min(count, MAX_WORDS)):

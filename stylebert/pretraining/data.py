@@ -1,15 +1,14 @@
 """The corpora of a pretraining run: prepared once, and checked when it resumes."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
-from stylebert.corpus.prepare import prepare_corpus, what_changed
+from stylebert.corpus.prepare import discard_corpus, prepare_corpus, what_changed
 from stylebert.corpus.stored import MANIFEST, Corpus, is_one_prepared, is_prepared
 from stylebert.errors import InputError
 from stylebert.files import file_digest, read_stored_json
 from stylebert.noise.similar_words import SIMILAR_WORDS_FILE, learn_similar_words, read_similar_words
-from stylebert.settings import PretrainSettings
+from stylebert.settings.training import PretrainSettings
 from stylebert.text.encoder import TextEncoder
 from stylebert.training.models import weights_digest
 from stylebert.training.run_folder import RunFolder
@@ -22,7 +21,7 @@ def open_corpora(folder: Path, dev_folder: Path | None) -> tuple[Corpus, Corpus 
 def prepare_data(run: RunFolder, settings: PretrainSettings) -> tuple[Path, Path | None]:
     """The prepared training and dev corpora. Also checks that they are the ones that the run began with."""
     folder = _prepared(run, settings, "corpus", settings.init or settings.vocabulary)
-    dev_folder = _prepared(run, settings, "dev", str(folder)) if settings.dev else None
+    dev_folder = _prepared(run, settings, "dev", str(folder)) if settings.dev is not None else None
     if dev_folder and TextEncoder.load(dev_folder).digest != TextEncoder.load(folder).digest:
         raise InputError(f"{dev_folder}: prepared for another vocabulary. Prepare it with --model {folder}.")
     if settings.similar_words and not settings.uses_similar_words:
@@ -67,6 +66,6 @@ def _prepared(run: RunFolder, settings: PretrainSettings, role: str, model: str 
         if run.has_progress():
             run.refuse(f"{role}: {change}")
         for stale in {folder, run.path / "dev"}:
-            shutil.rmtree(stale, ignore_errors=True)
+            discard_corpus(stale)
     prepare_corpus(wanted)
     return folder

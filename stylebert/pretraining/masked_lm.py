@@ -1,17 +1,16 @@
 """The masked-language-model objective."""
 
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from stylebert.modeling.kernels import linear_cross_entropy
-from stylebert.modeling.pretraining_heads import StyleBertForPreTraining
+from stylebert.pretraining.objective import Objective, register_objective
 from stylebert.training.masked_batches import MaskedInputs
 
 
-class MaskedObjective(nn.Module):
-    def __init__(self, model: StyleBertForPreTraining) -> None:
-        super().__init__()
-        self.model = model
+@register_objective("mlm")
+class MaskedObjective(Objective):
+    """Predicts the tokens that masking replaced and, with `--pair-task`, whether each pair is in order."""
 
     def forward(self, inputs: MaskedInputs) -> list[Tensor]:
         first_tokens = None if inputs.pair_labels is None else inputs.packed.starts

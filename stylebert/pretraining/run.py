@@ -5,144 +5,111 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import nn
+from safetensors.torch import load_file
 
 from stylebert.console import log
 from stylebert.corpus.examples import Examples
 from stylebert.corpus.stored import Corpus, is_one_prepared, token_counts
-from stylebert.errors import InputError
 from stylebert.inference.held_out import HeldOut
-from stylebert.modeling.config import StyleBertConfig
 from stylebert.modeling.pretraining_heads import StyleBertForPreTraining
 from stylebert.noise.masking import Masker
 from stylebert.noise.similar_words import SIMILAR_WORDS_FILE, SimilarWords
 from stylebert.noise.speller_tables import count_speller
 from stylebert.pretraining.data import open_corpora, prepare_data
-from stylebert.pretraining.denoising import DenoisingBatches, DenoisingObjective
-from stylebert.pretraining.masked_lm import MaskedObjective
-from stylebert.readers.documents import expand
-from stylebert.settings import SIZES, PretrainSettings
+from stylebert.pretraining.objective import OBJECTIVES
+from stylebert.pretraining.start import build_model, describe_model
+from stylebert.readers.documents import data_sources
+from stylebert.settings.signatures import takes
+from stylebert.settings.training import PretrainSettings
 from stylebert.text.encoder import TextEncoder
+from stylebert.training.checkpoints import Checkpoints
 from stylebert.training.loop import Job, Trainer
 from stylebert.training.masked_batches import MaskedBatches
-from stylebert.training.models import apply_settings, load_config, load_model, save_run
-from stylebert.training.run_folder import RunFolder
+from stylebert.training.models import save_run
+from stylebert.training.run_folder import RunFolder, keep_earlier_defaults
 from stylebert.training.runtime import Runtime
 
-HEAD_SIZE = 64
+NO_OBJECTIVE = "none"
+EVAL_EVERY = 1000
+ENOUGH_HELD_OUT = 500  # tokens, for its loss to say which of two steps is the better
 
 
+@takes(PretrainSettings)
 def pretrain(config: str | Path | None = None, **options: Any) -> dict[str, Any]:
-    """Pretrains a model, or resumes. The options are those of `stylebert pretrain`."""
+    """Pretrains a new model or continues one, or resumes. Returns the held-out scores and the effort."""
     settings = PretrainSettings.resolve(config, **options)
+    keep_earlier_defaults(settings)
     model_config = describe_model(settings)
+    if settings.objective != NO_OBJECTIVE:
+        OBJECTIVES[settings.objective]  # an unknown name fails here, before anything is written
     for sources in filter(None, (settings.corpus, settings.dev)):
         if not is_one_prepared(sources):
-            expand(sources)  # a mistyped path fails before anything is written
+            data_sources(sources)  # a mistyped path fails before anything is written
     runtime = Runtime(settings)
     with RunFolder.open(settings, "pretrain", runtime) as run:
         folder, dev_folder = runtime.on_main(lambda: prepare_data(run, settings))
         if finished := run.result():
-            log.info(f"{run.path} has already finished.")
             return finished
-        encoder = TextEncoder.load(folder)
+        encoder, counts = TextEncoder.load(folder), token_counts(folder)
         corpus, dev = open_corpora(folder, dev_folder)
-        counts = token_counts(folder)
-        model = build_model(settings, model_config, encoder, counts)
+        model = build_model(settings, model_config, encoder, counts).to(runtime.device)
         if settings.speller:
-            model.bert.set_speller(count_speller(corpus, encoder))
-        similar_path = run.path / SIMILAR_WORDS_FILE
-        similar = SimilarWords.load(similar_path) if settings.uses_similar_words else None
-        job = pretraining_job(model, corpus, encoder, settings, runtime, similar)
-        if dev:
-            held_out = HeldOut(dev, encoder, model, settings.max_length, settings.pair_task)
+            model.bert.set_speller(count_speller(corpus, encoder).to(runtime.device))
+        log.info(f"{model.num_parameters():,} parameters; {len(corpus):,} tokens to train on.")
+        held_out = HeldOut(dev, encoder, model, settings.max_length, settings.pair_task, corpus) if dev else None
 
-            def evaluate() -> dict[str, Any]:
-                shares = runtime.gather(held_out.sums(runtime.dtype, runtime.rank, runtime.world_size))
-                return held_out.scores(np.sum(shares, axis=0), counts)
+        def evaluate() -> dict[str, Any]:
+            assert held_out is not None
+            shares = runtime.gather(held_out.sums(runtime.dtype, runtime.rank, runtime.world_size))
+            return held_out.scores(np.sum(shares, axis=0), counts)
 
-            job.evaluate = evaluate
-        log.info(f"{model.num_parameters():,} parameters; {len(corpus):,} tokens in {job.examples:,} examples.")
-        if settings.compile is None:
-            settings.compile = runtime.device.type == "cuda"
-        trainer = Trainer(job, settings, runtime)
-        progress = trainer.train()
-
-        scores = progress.evaluations[-1] if progress.evaluations else {}
-        result = {
-            **trainer.effort(),
-            "parameters": model.num_parameters(),
-            **{name: value for name, value in scores.items() if name.startswith(("loss", "accuracy", "pair"))},
-            "rates": job.describe(Counter(progress.tallies)),
-            "evaluations": progress.evaluations,
-        }
-        log.info("Realised masking rates: " + ", ".join(f"{name} {rate:.1%}" for name, rate in result["rates"].items()))
+        if settings.objective == NO_OBJECTIVE:
+            _keep_denoised_weights(model.eval(), run, runtime)
+            scores, effort = (
+                evaluate() if dev else {},
+                {"steps": 0, "steps_per_epoch": 0, "tokens": 0, "tokens_per_second": 0, "evaluations": []},
+            )
+        else:
+            similar = SimilarWords.load(run.path / SIMILAR_WORDS_FILE) if settings.uses_similar_words else None
+            job = pretraining_job(model, corpus, encoder, settings, runtime, similar)
+            if dev:
+                job.evaluate, job.merit = evaluate, lambda scores: -scores["loss"]
+            scores, effort = _train(job, settings, runtime, dev_tokens=len(dev) if dev else 0)
+        shown = {name: value for name, value in scores.items() if name.startswith(("loss", "accuracy", "pair"))}
+        result = shown | {"parameters": model.num_parameters()} | effort
         data = {"corpus tokens": len(corpus), "tokens trained on": result["tokens"], "dev tokens": dev and len(dev)}
         runtime.on_main(lambda: save_run(run, model, encoder, data, scores, result))
         return result
 
 
-def describe_model(settings: PretrainSettings) -> StyleBertConfig:
-    if settings.init:
-        config = load_config(settings.init)
-        config.task = None
-        if (settings.denoise_layers or 0) > config.num_hidden_layers:
-            raise InputError(f"{settings.init} has {config.num_hidden_layers} layers. Lower --denoise-layers.")
-        config.pretrained_length = config.pretrained_length and max(config.pretrained_length, settings.max_length)
-    else:
-        layers, width = SIZES[str(settings.size)]
-        config = StyleBertConfig(
-            num_hidden_layers=layers,
-            hidden_size=width,
-            intermediate_size=4 * width,
-            num_attention_heads=width // HEAD_SIZE,
-            pretrained_length=settings.max_length,
-            max_position_embeddings=max(512, settings.max_length),
+def _train(job: Job, settings: PretrainSettings, runtime: Runtime, dev_tokens: int) -> tuple[dict, dict]:
+    """The held-out scores of the weights that the model is left with, and what it took."""
+    settings.fill_none(compile=runtime.device.type == "cuda")
+    trainer = Trainer(job, settings, runtime)
+    if not settings.eval_every and dev_tokens >= ENOUGH_HELD_OUT:
+        # A model that reads a small corpus many times passes its best on the way.
+        job.eval_every = min(EVAL_EVERY, max(trainer.steps.per_epoch, min(trainer.total_steps, 4000) // 20))
+    log.info(trainer.describe())
+    progress = trainer.train()
+    rates = job.describe(Counter(progress.tallies))
+    log.info("Realised masking rates: " + ", ".join(f"{name} {rate:.1%}" for name, rate in rates.items()))
+    effort = trainer.effort() | {"rates": rates, "evaluations": progress.evaluations}
+    if not progress.evaluations:
+        return {}, effort
+    best, last = trainer.best_evaluation(), progress.evaluations[-1]
+    if best is not last:
+        log.warning(
+            f"The held-out loss rose from {best['loss']:.3f} at step {best['step']:,} to {last['loss']:.3f}, so the "
+            f"model has the weights of step {best['step']:,}. More text would help more than more steps."
         )
-    config.positions = settings.positions or config.positions
-    if settings.feature_logits is not None:
-        config.feature_logits = settings.feature_logits
-    if settings.speller is not None:
-        config.speller_shape = None  # the checkpoint's is dropped, or counted anew
-    apply_settings(config, settings)
-    if settings.speller and "char" not in config.channels:
-        raise InputError("--speller mixes char embeddings. Add char to --channels.")
-    return config
+    return best, {"best_step": best["step"]} | effort
 
 
-def build_model(
-    settings: PretrainSettings, config: StyleBertConfig, encoder: TextEncoder, counts: np.ndarray
-) -> StyleBertForPreTraining:
-    torch.manual_seed(settings.seed)
-    if settings.init:
-        if TextEncoder.load(settings.init).digest != encoder.digest:
-            raise InputError(
-                f"The corpus was prepared for another vocabulary. Prepare it with --model {settings.init}."
-            )
-        model = load_model(StyleBertForPreTraining, settings.init, config, encoder)
-    else:
-        config.vocab_size, config.pad_token_id = encoder.size, encoder.pad_id
-        model = StyleBertForPreTraining(config, encoder)
-        # Drawn again, so that one seed gives every choice of channels the same encoder and ablations pair up.
-        torch.manual_seed(settings.seed)
-        for name, module in model.named_modules():
-            if ".channels." not in name:
-                model._init_weights(module)
-        if config.positions == "rotary":
-            model.bert.encoder.start_local()
-        if "char" in config.channels:  # random features would only blur it
-            for channel in model.bert.embeddings.feature_channels():
-                channel.projection.weight.data.zero_()
-        # Starting from the unigram distribution spares the encoder the long plateau of learning it.
-        model.cls.predictions.bias.data.copy_(torch.from_numpy(np.log((counts + 1) / (counts + 1).sum())))
-    head = model.cls.predictions
-    head.bias.requires_grad_(head.bias is head.decoder.bias)  # in an untied model, nothing reads it
-    if settings.pair_task == "none":  # a warm start's pair head is kept for later, untouched
-        model.bert.pooler.requires_grad_(False)
-        model.cls.seq_relationship.requires_grad_(False)
-    model.bert.encoder.gradient_checkpointing = settings.activation_checkpointing
-    return model
+def _keep_denoised_weights(model: StyleBertForPreTraining, run: RunFolder, runtime: Runtime) -> None:
+    """A format 1 run that stopped while denoising ends with the weights that it had reached."""
+    if path := runtime.on_main(Checkpoints(run.path).latest):
+        weights = load_file(path / "weights.safetensors")
+        model.load_state_dict({name.removeprefix("model."): weight for name, weight in weights.items()}, strict=False)
 
 
 def pretraining_job(
@@ -156,9 +123,6 @@ def pretraining_job(
     examples = Examples(corpus, encoder, settings.max_length, settings.pair_task)
     masker = Masker(settings, encoder, similar)
     fused = runtime.fuses_attention(model.config.attention_probs_dropout_prob)
-    objective: nn.Module = MaskedObjective(model)
-    batches = MaskedBatches(examples, masker, model.config, fused)
-    if layers := settings.denoise_layers:
-        objective = DenoisingObjective(model, layers)
-        batches = DenoisingBatches(examples, masker, model.config, fused, layers)
-    return Job(objective, len(examples), batches, eval_every=settings.eval_every, describe=masker.realised_rates)
+    objective = OBJECTIVES[settings.objective](model, MaskedBatches(examples, masker, model.config, fused), settings)
+    eval_every = settings.eval_every or EVAL_EVERY
+    return Job(objective, len(examples), objective.batch, eval_every=eval_every, describe=objective.rates)

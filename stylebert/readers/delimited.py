@@ -1,71 +1,121 @@
-"""CSV and TSV: finding the separator, and splitting rows so that a stray quote swallows none."""
+"""Splitting CSV and TSV: a valid file as `csv` splits it, and any other so that a stray quote swallows no rows."""
 
 import csv
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from dataclasses import dataclass
+from itertools import islice, tee
+from pathlib import Path
+from typing import Any
 
-from stylebert.files import MAX_LINE_CHARACTERS
+from stylebert.files import MAX_LINE_CHARACTERS, read_lines
+from stylebert.readers.rows import SAMPLE_ROWS
 
 # Text seldom has tabs, and Chinese text nearly always has full-width commas.
-SEPARATOR_RANKS = ("\t", ",;|", "，；")
-SEPARATORS = "".join(SEPARATOR_RANKS)
-MAX_LINES_IN_FIELD = 1000
+SEPARATOR_RANKS = (("\t", "_!_"), (",", ";", "|"), ("，", "；"))
+NO_SEPARATOR = "\uffff"  # a noncharacter, for a file of one column
+MAX_LINES_IN_FIELD = 1000  # in a file that is not valid CSV
 MAX_CLOSED_VALUES = 10_000
-csv.field_size_limit(MAX_LINE_CHARACTERS)
 
 Line = tuple[int, str]
+Cells = tuple[int, list[str]]  # a row, and the line on which it starts
 
 
-def _parse(lines: Iterable[str], separator: str, spaced: bool = False) -> tuple[list[str], int] | None:
-    """One correctly quoted record from the start of `lines`, and how many lines it takes."""
-    reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=spaced)
+def _next_record(reader: Any) -> list[str] | None:
+    """`csv`'s limit on a field is one for the whole process, so it is raised for this call alone."""
+    before = csv.field_size_limit(MAX_LINE_CHARACTERS)
     try:
-        return next(reader), reader.line_num
-    except csv.Error:
-        return None
+        return next(reader, None)
+    finally:
+        csv.field_size_limit(before)
 
 
-def split_line(line: str, separator: str) -> list[str]:
-    parsed = _parse([line], separator, f'{separator} "' in line) if '"' in line else None
-    return parsed[0] if parsed else line.removesuffix("\n").split(separator)
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    spaced: bool = False  # typed as `a, b, c`
 
+    @classmethod
+    def of(cls, separator: str, lines: Sequence[str]) -> "Dialect":
+        rows = [line.rstrip().split(separator) for line in lines if line.strip()]
+        spaced = sum(len(row) > 1 and all(cell[:1] == " " for cell in row[1:]) for row in rows) > len(rows) / 2
+        return cls(separator, spaced)
 
-def guess_separator(sample: Sequence[Line], width: int | None) -> str:
-    """Among the likeliest separators that most lines have, the one that most often gives `width` fields."""
-    lines = [line for _, line in sample if line.strip()]
+    def _reader(self, lines: Iterable[str]) -> Any:
+        return csv.reader(lines, delimiter=self.separator, strict=True, skipinitialspace=self.spaced)
 
-    def agreement(separator: str) -> int:
-        widths = Counter(len(split_line(line.rstrip(f"{separator}\n"), separator)) for line in lines)
-        return widths[width] if width else max((count for fields, count in widths.items() if fields > 1), default=0)
+    def _unquoted(self, line: str) -> list[str]:
+        cells = text.split(self.separator) if (text := line.rstrip("\r\n")) else []
+        return [cell.lstrip(" ") for cell in cells] if self.spaced else cells
 
-    for rank in SEPARATOR_RANKS:
-        if present := [separator for separator in rank if 2 * sum(separator in line for line in lines) > len(lines)]:
-            return max(present, key=agreement)
-    return "\t"
+    def _parse(self, lines: Iterable[str]) -> tuple[list[str], int] | None:
+        """One correctly quoted record from the start of `lines`, and how many lines it takes."""
+        reader = self._reader(lines)
+        try:
+            return _next_record(reader) or [], reader.line_num
+        except csv.Error:
+            return None
 
+    def split(self, line: str) -> list[str]:
+        parsed = self._parse([line]) if '"' in line and len(self.separator) == 1 else None
+        return parsed[0] if parsed else self._unquoted(line)
 
-class RowSplitter:
-    """A quoted field may span lines, unless those lines look like rows themselves."""
+    def _records(self, lines: Iterable[str]) -> Iterator[Cells]:
+        reader, number = self._reader(lines), 1
+        while (cells := _next_record(reader)) is not None:
+            yield number, cells
+            number = reader.line_num + 1
 
-    def __init__(self, separator: str, width: int, sample: Sequence[Line]) -> None:
-        self.separator, self.width = separator, width
-        rows = [line.removesuffix("\n").split(separator) for _, line in sample]
-        self.spaced = sum(len(row) > 1 and all(cell[:1] == " " for cell in row[1:]) for row in rows) > len(rows) / 2
-        whole = [row for row in rows if len(row) == width and not any('"' in cell for cell in row)]
-        # A column of few values, such as the label, tells a row from a line of text that has a comma.
-        self.closed_columns = {
+    def sample(self, lines: Sequence[str]) -> list[Cells]:
+        """The rows of a file's first lines, well enough to judge its layout."""
+        try:
+            if len(self.separator) == 1:
+                return list(self._records(lines))
+        except csv.Error:
+            pass
+        return list(enumerate(map(self.split, lines), 1))
+
+    def is_valid(self, path: Path, width: int) -> bool:
+        """Whether every quote in the file is where RFC 4180 allows one."""
+        parsed, lines = tee(line for _, line in read_lines(path, newline=""))
+        reader, done = self._reader(parsed), 0
+        try:
+            while (cells := _next_record(reader)) is not None:
+                length, done = reader.line_num - done, reader.line_num
+                typed = "".join(islice(lines, length))
+                quoted = ('"{}"'.format(cell.replace('"', '""')) for cell in cells if '"' in cell)
+                if (length > 1 and len(cells) != width) or ('"' in typed and any(q not in typed for q in quoted)):
+                    return False
+        except csv.Error:
+            return False
+        return True
+
+    def rows(self, path: Path, width: int) -> tuple[Iterator[Cells], bool]:
+        """The rows, and whether the file has stray quotes."""
+        if len(self.separator) > 1:  # such files quote nothing
+            return ((number, self._unquoted(line)) for number, line in read_lines(path)), False
+        if self.is_valid(path, width):
+            return self._records(line for _, line in read_lines(path, newline="")), False
+        return self._rows_despite_stray_quotes(path, width), True
+
+    def _closed_columns(self, path: Path, width: int) -> dict[int, set[str]]:
+        """A column of few values, such as the label, tells a row from a line of text that has a comma."""
+        rows = (self._unquoted(line) for _, line in islice(read_lines(path), SAMPLE_ROWS) if '"' not in line)
+        whole = [row for row in rows if len(row) == width]
+        return {
             index: {value for value, count in values.items() if value and count > 1}
             for index, values in enumerate(Counter(map(str.strip, column)) for column in zip(*whole))
             if len(values) <= len(whole) / 2
         }
 
-    def _looks_like_row(self, line: str) -> bool:
-        cells = split_line(line, self.separator)
-        return len(cells) == self.width and all(cells[i].strip() in seen for i, seen in self.closed_columns.items())
-
-    def rows(self, lines: Iterator[Line]) -> Iterator[tuple[int, list[str]]]:
+    def _rows_despite_stray_quotes(self, path: Path, width: int) -> Iterator[Cells]:
+        """A quoted field may span lines, unless those lines look like rows themselves."""
+        lines, closed = read_lines(path), self._closed_columns(path, width)
         ahead: deque[Line] = deque()
+
+        def looks_like_row(line: str) -> bool:
+            cells = self.split(line)
+            return len(cells) == width and all(cells[index].strip() in seen for index, seen in closed.items())
 
         def from_here(first: str) -> Iterator[str]:
             yield first
@@ -76,17 +126,17 @@ class RowSplitter:
 
         while entry := (ahead.popleft() if ahead else next(lines, None)):
             number, line = entry
-            cells = line.removesuffix("\n").split(self.separator)
-            if '"' in line and (parsed := _parse(from_here(line), self.separator, self.spaced)):
+            cells = self._unquoted(line)
+            if '"' in line and (parsed := self._parse(from_here(line))):
                 quoted, length = parsed
                 rest = [text for _, text in islice(ahead, length - 1)]
-                swallows = len(cells) == self.width and sum(map(self._looks_like_row, [line, *rest])) > 1
-                if not swallows and (len(quoted) == self.width or (not rest and len(cells) != self.width)):
+                swallows = len(cells) == width and sum(map(looks_like_row, [line, *rest])) > 1
+                if not swallows and (len(quoted) == width or (not rest and len(cells) != width)):
                     cells = quoted
                     for _ in rest:
                         ahead.popleft()
-            if '"' not in line and len(cells) == self.width:  # a file sorted by label shows its labels late
-                for index, seen in self.closed_columns.items():
+            if '"' not in line and len(cells) == width:  # a file sorted by label shows its labels late
+                for index, seen in closed.items():
                     if len(seen) < MAX_CLOSED_VALUES:
                         seen.add(cells[index].strip())
-            yield number, [cell.lstrip(" ") for cell in cells] if self.spaced else cells
+            yield number, cells

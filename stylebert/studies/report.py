@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from stylebert.files import write_atomically, write_json
+from stylebert.files import as_spreadsheet_text, write_atomically, write_json
 from stylebert.inference.held_out import FREQUENCY_BANDS
 from stylebert.inference.report import svg_figure
 
@@ -69,9 +69,6 @@ def _table(summary: Summary, metrics: list[str], costs: bool) -> list[list[str]]
 
 
 def _csv(summary: Summary) -> str:
-    def text(name: str) -> str:
-        return f"'{name}" if re.match(r"\s*[=+\-@]", name) else name  # or a spreadsheet would run it
-
     content = io.StringIO("\ufeff")
     content.seek(1)  # after the mark by which Excel knows UTF-8
     writer = csv.writer(content)
@@ -81,7 +78,12 @@ def _csv(summary: Summary) -> str:
     for row in summary["rows"]:
         for name, value in row["metrics"].items():
             writer.writerow(
-                [text(row["variant"]), text(name), *value.values(), row["parameters"], row["tokens_per_second"]]
+                [
+                    *map(as_spreadsheet_text, (row["variant"], name)),
+                    *value.values(),
+                    row["parameters"],
+                    row["tokens_per_second"],
+                ]
             )
     return content.getvalue()
 

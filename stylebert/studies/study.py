@@ -8,7 +8,10 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from stylebert.errors import InputError
-from stylebert.settings import FINETUNE_SETTINGS, PretrainSettings, Settings, read_yaml
+from stylebert.settings.base import Settings, given_values, read_yaml
+from stylebert.settings.training import PretrainSettings
+from stylebert.tasks import TASKS
+from stylebert.tasks.base import finetune_settings
 
 # Variants share these, so that they see the same tokens in the same order and are scored on the same ones.
 SHARED = frozenset(
@@ -28,7 +31,7 @@ class Study(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self._default(control=next(iter(self.variants)))
+        self.fill_none(control=next(iter(self.variants)))
         if self.control not in self.variants:
             raise ValueError(f"control is {self.control!r}, which is not one of the variants.")
         if len(set(self.seeds)) < len(self.seeds):
@@ -56,6 +59,7 @@ class Run:
     folder: Path
     pretraining: dict[str, Any]
     tasks: dict[str, dict[str, Any]]
+    task_folder: str = "tasks"
 
 
 def folder_name(name: str) -> str:
@@ -63,7 +67,7 @@ def folder_name(name: str) -> str:
 
 
 def _with_recipe(options: dict[str, Any], study_file: Path) -> dict[str, Any]:
-    recipe = read_yaml(study_file.parent / str(options["recipe"])) if "recipe" in options else {}
+    recipe = given_values(read_yaml(study_file.parent / str(options["recipe"]))) if "recipe" in options else {}
     return recipe | {name: value for name, value in options.items() if name != "recipe"}
 
 
@@ -75,9 +79,9 @@ def plan(study: Study, study_file: Path, out: Path) -> list[Run]:
     try:
         for name, options in tasks.items():
             where = f"task {name!r}"
-            if options.get("task") not in FINETUNE_SETTINGS:
-                raise InputError(f"give `task`, one of {', '.join(FINETUNE_SETTINGS)}.")
-            chosen = FINETUNE_SETTINGS[options["task"]].resolve(**finetuning_options(options), model="", out="")
+            if options.get("task") not in TASKS:
+                raise InputError(f"give `task`, one of {', '.join(TASKS)}.")
+            chosen = finetune_settings(TASKS[options["task"]]).resolve(**finetuning_options(options), model="", out="")
             if not (chosen.dev or chosen.dev_share or "test" in options):
                 raise InputError("with dev_share 0 there is nothing to score. Give `test`.")
         where = "base"

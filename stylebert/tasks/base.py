@@ -1,250 +1,181 @@
-"""What a downstream task supplies: records, windows of tokens, a head, predictions and a score."""
+"""What a task supplies. None of the task modules imports torch, so that `--help` and `preview` start at once."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
-from torch import Tensor
+from pydantic import create_model
 
+import stylebert
 from stylebert.errors import InputError
-from stylebert.files import read_lines
-from stylebert.modeling.config import StyleBertConfig
-from stylebert.modeling.model import StyleBertPreTrainedModel
-from stylebert.modeling.packing import Packed
-from stylebert.readers.columns import Schema
-from stylebert.readers.tables import Row, is_table, named_rows, read_table
+from stylebert.readers.columns import TEXT_NAMES, Schema
+from stylebert.readers.rows import Row, Table, text_field
+from stylebert.readers.tables import Source, open_table
+from stylebert.registry import Registry
+from stylebert.settings.base import learnt
+from stylebert.settings.commands import PreviewSettings
+from stylebert.settings.shared import ColumnSettings
+from stylebert.settings.training import FinetuneSettings
+from stylebert.tasks.windows import Window, whole_texts
 from stylebert.text.encoder import TextEncoder
 
 Prediction = dict[str, Any]
+TaskClass = TypeVar("TaskClass", bound="type[Task]")
+TASKS: Registry["type[Task]"] = Registry("task")
 
 
-class UnusableRow(Exception):
-    """Says what is wrong with a row."""
+class Untrainable(InputError):
+    """A file was read rightly, and holds too little to train on."""
 
 
 @dataclass
 class Record:
+    """A row as a task understands it."""
+
     where: str
     texts: tuple[str, ...] = ()  # what the model reads
     label: Any = None
-    spans: tuple[tuple[int, int], ...] = ()  # a relation's entities
+    spans: tuple[tuple[int, int], ...] = ()  # a relation's entities, or the answer to a question
     problem: str | None = None  # why the record cannot be used
     note: str | None = None  # what was repaired to make it usable
+    learnable: bool = True  # false if it can only be scored
     group: str | None = None  # records of one group stay on one side of a split; by default, the first text
     token_labels: np.ndarray | None = None  # worked out once for all the windows of a long text
+    cells: Any = None  # when predicting, the input's own columns
 
 
-@dataclass
-class Window:
-    """One sequence for the encoder. A long record may have several."""
+class TaskSettings(ColumnSettings):
+    """A subclass adds a task's flags with `setting`, and what `fit` finds with `learnt`. The model stores all."""
 
-    record: int
-    ids: np.ndarray  # [3, tokens], with special tokens
-    token_types: np.ndarray
-    truncated: bool = False
-    entities: np.ndarray | None = None
-    # For heads that label tokens: this window holds the text's tokens `part`, from position `text_at` on.
-    offsets: np.ndarray = field(default_factory=lambda: np.empty((2, 0), dtype=np.int64))  # of the whole text
-    part: slice = field(default_factory=lambda: slice(0, 0))
-    text_at: int = 1
+    HEADING = "the task"
+    MODEL_ONLY: ClassVar[tuple[str, ...]] = ()  # flags that do not change how a file is read
+    max_length: int = learnt(512)
+    seed: int = learnt(0)  # for a task that draws its own examples
+    labels: list[str] = learnt([])
 
-    def __len__(self) -> int:
-        return len(self.token_types)
+
+class Recipe(NamedTuple):
+    """How BERT-base is fine-tuned on some thousands of rows. Defaults for other models and sizes start from it."""
+
+    epochs: int = 3
+    batch_size: int = 32
+    learning_rate: float = 3e-5
 
 
 class Task:
-    name: ClassVar[str]
-    model_class: ClassVar[type[StyleBertPreTrainedModel]]
-    columns: ClassVar[dict[str, str]]  # each column's usual names
-    label_column: ClassVar[str] = "label"
-    per_token = False  # whether `compute` gives a row for each token, not each window
-    metric = "f1"  # picks the best epoch
+    """A task supplies `columns`, `head`, `parse`, `target`, `predict` and `score`. The rest is optional.
 
-    def __init__(self, options: dict[str, Any], encoder: TextEncoder) -> None:
-        """`options` holds the task's settings and what `fit` learnt. It is stored with the model."""
-        self.options, self.encoder = options, encoder
+    The first line of a subclass's docstring is its line in `--help`.
+    """
+
+    name: ClassVar[str]  # set by `register_task`
+    columns: ClassVar[dict[str, str]] = {"text": TEXT_NAMES}  # each column's other names, the text first
+    head: ClassVar[Any]  # a `TaskModel` class, or the name of one of the package's
+    Settings: ClassVar[type[TaskSettings]] = TaskSettings
+    label_column: ClassVar[str] = "label"
+    recipe: ClassVar[Recipe] = Recipe()
+    per_token: ClassVar[bool] = False  # whether the head gives a row for each token, not each window
+    metric = "f1"  # the score that picks the best epoch; higher is better
+    top_k: int | None = None  # how many alternatives a prediction lists
+
+    def __init__(self, settings: Any, encoder: TextEncoder | None = None) -> None:
+        self.settings = settings
+        if encoder:  # reading needs none
+            self.encoder = encoder
 
     @property
-    def labels(self) -> list[str]:
-        return self.options["labels"]
+    def model_class(self) -> Any:
+        return getattr(stylebert, self.head) if isinstance(self.head, str) else self.head
 
     @cached_property
     def label_ids(self) -> dict[str, int]:
-        return {label: index for index, label in enumerate(self.labels)}
+        return {label: index for index, label in enumerate(self.settings.labels)}
 
-    def input_columns(self) -> list[str]:
-        """What a prediction needs, in the order in which the command line takes it."""
-        return ["text"]
+    # Reading
 
-    def required_columns(self) -> list[str]:
-        return self.input_columns()
+    @property
+    def inputs(self) -> list[str]:
+        """The columns that a prediction needs, in the order in which the command line takes them."""
+        return [column for column in self.columns if column != self.label_column]
 
-    def schema(self, chosen: Sequence[str] | None, labelled: bool) -> Schema:
-        required = self.required_columns() + [self.label_column] * labelled
-        return Schema(self.columns, required, chosen or (), self.options.get("columns") or ())
-
-    def read(self, source: str, columns: Sequence[str] | None, labelled: bool) -> Iterator[Record]:
-        schema = self.schema(columns, labelled)
-        if not labelled and not columns and schema.required == ["text"] and is_plain_text(source, schema):
-            return self.records(text_lines(source), labelled)
-        return self.records(read_table(source, schema), labelled)
-
-    def read_values(self, values: Iterable[Any]) -> Iterator[Record]:
-        """Inputs from Python: strings, tuples in the order of `input_columns`, or dicts."""
-
-        def fields(value: Any) -> dict[str, Any]:
-            return (
-                value
-                if isinstance(value, dict)
-                else dict(zip(self.input_columns(), [value] if isinstance(value, str) else value))
-            )
-
-        rows = (Row(f"input {number}", fields(value)) for number, value in enumerate(values, 1))
-        return self.records(named_rows(rows, Schema(self.columns, [])), labelled=False)
-
-    def group_arguments(self, arguments: Sequence[str]) -> list[Sequence[str]]:
-        """Command-line texts as inputs: each holds its parts between tabs, or they follow each other."""
-        width = len(self.input_columns())
-        if width > 1 and all(argument.count("\t") == width - 1 for argument in arguments):
-            return [argument.split("\t") for argument in arguments]
-        if len(arguments) % width:
-            raise InputError(
-                f"This model takes {width} texts for each input: {' '.join(self.input_columns()).upper()}."
-            )
-        return [arguments[start : start + width] for start in range(0, len(arguments), width)]
-
-    def records(self, rows: Iterable[Row], labelled: bool) -> Iterator[Record]:
-        for row in rows:
-            for part in [row] if row.problem else self.expand(row):
-                try:
-                    if part.problem:
-                        raise UnusableRow(part.problem)
-                    yield self.parse(part, labelled)
-                except UnusableRow as problem:
-                    yield Record(part.where, problem=str(problem))
-
-    def expand(self, row: Row) -> Iterable[Row]:
-        """The rows that a nested row stands for."""
-        return [row]
+    def read(self, source: Source, schema: Schema) -> Table:
+        """Override it for layouts that are no plain table."""
+        return open_table(source, schema)
 
     def parse(self, row: Row, labelled: bool) -> Record:
-        raise NotImplementedError
+        """Raises `UnusableRow` to have a row skipped and reported. By default, every column is text."""
+        label = text_field(row, self.label_column).strip() if labelled else None
+        return Record(row.where, tuple(text_field(row, column) for column in self.inputs), label)
 
-    def learnable(self, record: Record) -> bool:
-        return True
+    def show(self, record: Record) -> dict[str, Any]:
+        """A record under the names of its columns."""
+        label = {} if record.label is None else {self.label_column: record.label}
+        return dict(zip(self.inputs, record.texts)) | label
 
     def fit(self, records: list[Record]) -> None:
-        """Learns the labels from the training file."""
+        """Sets the `learnt` settings, such as the labels, from the training file."""
 
     def conform(self, records: list[Record]) -> None:
-        """Brings labelled records into line with what `fit` learnt, noting any that differ."""
+        """Brings the labelled records of any file into line with what `fit` learnt, setting `problem` or `note`."""
 
-    def configure(self, config: StyleBertConfig) -> None:
-        config.id2label, config.label2id = dict(enumerate(self.labels)), self.label_ids
+    # The model
+
+    def configure(self, config: Any) -> None:
+        """Describes the head in the model's config."""
+        config.id2label, config.label2id = dict(enumerate(self.settings.labels)), self.label_ids
         config.problem_type = None
 
     def adapt(self, model: Any, earlier: dict[str, Any]) -> None:
-        """Any change that a loaded model needs. `earlier` has the options that it was last fine-tuned with."""
+        """Any change that a loaded model needs. `earlier` has the settings that it was last fine-tuned with."""
 
     def windows(self, records: Sequence[Record]) -> list[Window]:
-        raise NotImplementedError
+        """The sequences that the model reads: by default, one for each text or pair."""
+        return whole_texts(self.encoder, [record.texts for record in records], self.settings.max_length)
 
     def target(self, record: Record, window: Window) -> np.ndarray:
         """The labels of a window, along a first axis on which a batch's are joined."""
         raise NotImplementedError
 
-    def compute(self, model: Any, packed: Packed) -> Tensor:
+    def compute(self, model: Any, packed: Any) -> Any:
         return model.logits(packed)
 
-    def in_terms_of(self, record: Record, prediction: Prediction) -> Prediction:
-        """A prediction for a mistyped copy of `record`, made comparable with the record's label."""
-        return prediction
+    # Results
 
     def predict(self, record: Record, windows: list[Window], logits: list[np.ndarray]) -> Prediction:
+        """What the user gets for a record, from the model's output for each of its windows."""
         raise NotImplementedError
 
     def score(self, records: Sequence[Record], predictions: Sequence[Prediction]) -> dict[str, Any]:
-        """The metrics, and under `labels` the per-label report."""
+        """The metrics, `metric` among them, and under `labels` any per-label report."""
         raise NotImplementedError
 
     def error(self, record: Record, prediction: Prediction) -> float:
-        """How bad a prediction is; 0 if it is right."""
-        raise NotImplementedError
-
-    def sequence(self, record: int, *parts: np.ndarray, **details: Any) -> Window:
-        """`[CLS] A [SEP]` or `[CLS] A [SEP] B [SEP]`, from [3, tokens] parts."""
-        length = 1 + sum(part.shape[1] + 1 for part in parts)
-        ids, token_types = np.zeros((3, length), dtype=np.int32), np.zeros(length, dtype=np.int8)
-        ids[0, 0], at = self.encoder.cls_id, 1
-        for token_type, part in enumerate(parts):
-            end = at + part.shape[1]
-            ids[:, at:end], ids[0, end], token_types[at:] = part, self.encoder.sep_id, token_type
-            at = end + 1
-        return Window(record, ids, token_types, **details)
+        """How bad a prediction is, for the list of the worst; 0 if it is right."""
+        return 1 - self.score([record], [prediction])[self.metric]
 
 
-def text_field(row: Row, column: str) -> str:
-    value = row.fields.get(column)
-    if not isinstance(value, str):
-        raise UnusableRow(f"{column} is {'missing' if value is None else 'not text'}")
-    if not value.strip():
-        raise UnusableRow(f"{column} is empty")
-    return value
+def finetune_settings(task: type[Task]) -> type[FinetuneSettings]:
+    """The settings of `finetune` for a task: its own beside those of every run."""
+    bases: Any = FinetuneSettings, task.Settings
+    return create_model(f"Finetune{task.__name__}", __base__=bases)
 
 
-def whole_number(value: Any, what: str) -> int:
-    try:
-        return int(str(value).strip().removesuffix(".0"))
-    except ValueError:
-        raise UnusableRow(f"{what} is {value!r}, not a whole number") from None
+def preview_settings(task: type[Task]) -> Any:
+    """Those of a task's settings that change how a file is read."""
+    fields = task.Settings.model_fields
+    hidden: dict[str, Any] = {
+        name: (Any, learnt(fields[name].default)) for name in task.Settings.MODEL_ONLY if name in fields
+    }
+    return create_model(f"Preview{task.__name__}", __base__=(PreviewSettings, task.Settings), **hidden)
 
 
-def is_plain_text(source: str, schema: Schema) -> bool:
-    """A file of one text a line, as opposed to a table that is named .txt."""
-    if is_table(source):
-        return False
-    lines = [line.rstrip() for _, line in islice(read_lines(Path(source)), 50) if line.strip()]
-    tabbed = bool(lines) and all("\t" in line for line in lines)
-    return not tabbed and not (lines and not schema.lacking(schema.match(lines[0].split(","))))
+def register_task(name: str) -> Callable[[TaskClass], TaskClass]:
+    """Makes a task available as `finetune NAME` and `preview NAME`, and in studies."""
 
+    def register(task: TaskClass) -> TaskClass:
+        task.name, TASKS[name] = name, task
+        return task
 
-def text_lines(source: str) -> Iterator[Row]:
-    return (
-        Row(f"{source}:{n}", {"text": line.removesuffix("\n")}) for n, line in read_lines(Path(source)) if line.strip()
-    )
-
-
-def sliding(length: int, room: int, overlap: int) -> list[slice]:
-    """Windows of at most `room` that cover `length` tokens."""
-    step = room - min(overlap, room // 2)
-    return [slice(start, min(start + room, length)) for start in range(0, max(length - room, 0) + step, step)]
-
-
-def stitch(windows: list[Window], outputs: list[np.ndarray]) -> np.ndarray:
-    """A row for each token of the text, from the window in which it has the most context."""
-    rows = np.empty((windows[0].offsets.shape[1], outputs[0].shape[1]), dtype=np.float32)
-    covered = 0
-    for window, output in zip(windows, outputs):
-        start, stop = (window.part.start + covered) // 2, window.part.stop
-        rows[start:stop] = output[window.text_at + start - window.part.start :][: stop - start]
-        covered = stop
-    return rows
-
-
-def overlapping(offsets: np.ndarray, start: int, end: int) -> tuple[int, int]:
-    """The tokens that a span of characters touches, as first and end."""
-    return int(np.searchsorted(offsets[1], start, side="right")), int(np.searchsorted(offsets[0], end))
-
-
-def nearest_occurrence(text: str, wanted: str, offset: int) -> int | None:
-    places = [text.rfind(wanted, 0, max(offset, 0) + len(wanted)), text.find(wanted, max(offset, 0))]
-    return min((place for place in places if place >= 0), key=lambda place: abs(place - offset), default=None)
-
-
-def softmax(logits: np.ndarray) -> np.ndarray:
-    weights = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return weights / weights.sum(axis=-1, keepdims=True)
+    return register

@@ -1,29 +1,43 @@
 """Classifying a text or a pair of texts, with one label or several."""
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
 
 from stylebert.console import log
-from stylebert.modeling.config import StyleBertConfig
-from stylebert.modeling.task_heads import StyleBertForSequenceClassification, TaskModel
+from stylebert.errors import InputError
 from stylebert.readers.columns import LABEL_NAMES, TEXT_NAMES
-from stylebert.readers.tables import Row
-from stylebert.tasks.base import Prediction, Record, UnusableRow, Window, text_field
+from stylebert.readers.objects import nested
+from stylebert.readers.rows import Row, UnusableRow, text_field
+from stylebert.settings.base import Names, learnt, setting
+from stylebert.tasks.base import Prediction, Recipe, Record, TaskSettings, Untrainable, register_task
 from stylebert.tasks.labels import LabelTask, distinct_labels
 from stylebert.tasks.metrics import averages, per_label
+from stylebert.tasks.windows import Window
 
 SECOND_TEXT_NAMES = "sentence2 text2 sent2 hypothesis question2 query2 sentence_b next 句子2 文本2 下句 后句"
 NLI_LABELS = {"entailment", "neutral", "contradiction"}
-_LABEL_SEPARATOR = re.compile(r"[,;|，；、]")
+# doccano joins labels with #, which also ends the label C#.
+_LABEL_SEPARATOR = re.compile(r"[,;|，；、]|(?<=\S)#(?=[^\s,;|，；、#'\"])")
+_FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
 
 
-def pair_lengths(first: int, second: int, room: int) -> tuple[int, int]:
-    """Shortens the longer text first."""
-    first = min(first, max(room - second, (room + 1) // 2))
-    return first, min(second, room - first)
+class ClassifySettings(TaskSettings):
+    MODEL_ONLY = ("pooling", "layer", "head", "freeze_encoder")
+    multi_label: bool | None = setting(
+        None, "a row has a list of labels, or labels joined by , ; | # (default: detect)"
+    )
+    skip_labels: Names | None = setting(None, "labels that mean `not labelled` (default: - among NLI labels)")
+    decimal_labels: bool = setting(False, "labels such as 0.5 and 4.2 are classes, not scores")
+    pooling: Literal["pooler", "cls", "mean", "max"] = setting("pooler", "how the tokens become one vector")
+    layer: int = setting(-1, "the layer that is pooled: 0 is the embedding and -1 the last")
+    head: Literal["linear", "mlp"] = setting("linear", "one layer or two")
+    freeze_encoder: bool = setting(False, "train only the head, on features computed once")
+    paired: bool | None = learnt(None)
+    one_hot: int = learnt(0)  # the length of the lists, if labels are written like [0, 1, 0]
 
 
 def _label_list(label: str | list[str]) -> list[str]:
@@ -33,119 +47,162 @@ def _label_list(label: str | list[str]) -> list[str]:
     return [part for part in label if part]
 
 
+@register_task("classify")
 class Classify(LabelTask):
-    name = "classify"
-    model_class: ClassVar[type[TaskModel]] = StyleBertForSequenceClassification
+    """Label a text or a pair of texts."""
+
+    Settings = ClassifySettings
+    settings: ClassifySettings
     columns = {"text": TEXT_NAMES, "text_b": SECOND_TEXT_NAMES, "label": LABEL_NAMES}
-    keeps_end_of_first_text = False
+    recipe = Recipe(epochs=2, learning_rate=4e-5)
 
     @property
     def metric(self) -> str:  # type: ignore[override]
-        return "f1" if self.options.get("multi_label") else "accuracy"
+        return "f1" if self.settings.multi_label else "accuracy"
 
-    def input_columns(self) -> list[str]:
-        return ["text", "text_b"] if self.options.get("paired") else ["text"]
+    @property
+    def inputs(self) -> list[str]:
+        return ["text", "text_b"] if self.settings.paired else ["text"]
 
     def parse(self, row: Row, labelled: bool) -> Record:
-        paired = self.options.get("paired", "text_b" in row.fields)
-        texts = tuple(text_field(row, column) for column in ("text", "text_b")[: 1 + paired])
+        has_second = bool(row.fields.get("text_b"))
+        if has_second and self.settings.paired is False:
+            raise UnusableRow("it has a text_b, but the model reads single texts; leave it out with --columns text_b=_")
+        texts = tuple(
+            text_field(row, column) for column in ("text", "text_b")[: 1 + (self.settings.paired or has_second)]
+        )
         label = row.fields.get("label") if labelled else None
+        if isinstance(answer := nested(label), dict):  # Label Studio's
+            label = answer.get("choices")
         if isinstance(label, list) and all(isinstance(part, str) for part in label):
             label = [part.strip() for part in label]
-        elif labelled and label != "":
-            label = text_field(row, "label").strip()
+        elif labelled:
+            label = "" if label == "" else text_field(row, "label").strip()
         return Record(row.where, texts, label)
 
-    def read(self, source: str, columns: Sequence[str] | None, labelled: bool) -> Iterator[Record]:
-        if not labelled:
-            return super().read(source, columns, labelled)
-        records = list(super().read(source, columns, labelled))
-        usable = [record for record in records if not record.problem]
-        self._detect_kind(usable)
-        for record in usable:
-            try:
-                record.label = self._checked_label(record)
-            except UnusableRow as problem:
-                record.problem = str(problem)
-        return iter(records)
-
-    def _detect_kind(self, records: list[Record]) -> None:
-        """The first labelled file, the training file, decides what the settings left open."""
-        options = self.options
-        options.setdefault("paired", 2 * sum(len(record.texts) == 2 for record in records) > len(records))
-        single = {record.label for record in records if isinstance(record.label, str)}
-        if options.get("skip_labels") is None:
-            is_nli = {label.lower() for label in single} - {"-", ""} <= NLI_LABELS
-            options["skip_labels"] = ["-"] if is_nli else []
-        if options.get("multi_label") is None:
-            lists = any(isinstance(record.label, list) and len(record.label) != 1 for record in records)
-            # Joined labels are told from labels with a comma in them by their parts' also standing alone.
-            parts = [_label_list(label) for label in single]
-            alone = {labels[0] for labels in parts if len(labels) == 1}
-            options["multi_label"] = lists or any(len(labels) > 1 and alone & set(labels) for labels in parts)
-            if options["multi_label"]:
-                log.info("Rows have several labels each. If that is wrong, pass --no-multi-label.")
-
-    def _checked_label(self, record: Record) -> str | list[str]:
-        if len(record.texts) != len(self.input_columns()):
-            raise UnusableRow(
-                "text_b is missing" if self.options["paired"] else "it has a text_b, and most rows do not"
-            )
-        if self.options["multi_label"]:
-            return _label_list(record.label)
-        labels = record.label if isinstance(record.label, list) else [record.label]
-        if len(labels) != 1 or not labels[0]:
-            raise UnusableRow("it has several labels" if len(labels) > 1 else "label is empty")
-        if labels[0] in self.options["skip_labels"]:
-            raise UnusableRow(f"the label {labels[0]!r} means that it has none (--skip-labels)")
-        return labels[0]
+    def show(self, record: Record) -> dict[str, Any]:
+        return dict(zip(("text", "text_b"), record.texts)) | super().show(record)
 
     def fit(self, records: list[Record]) -> None:
-        if self.options["multi_label"]:
-            self.options["labels"] = distinct_labels(label for record in records for label in record.label)
-        else:
+        settings = self.settings
+        settings.paired = 2 * sum(len(record.texts) == 2 for record in records) > len(records)
+        lists = [_label_list(record.label) for record in records]
+        widths = {len(labels) for labels in lists if labels}
+        if len(widths) == 1 and min(widths) > 1 and all(label in _FLAGS for labels in lists for label in labels):
+            settings.one_hot = min(widths)
+            log.info(f"Lists of 0 and 1 are read as {settings.one_hot} labels, named by their place from 0 on.")
+        if settings.skip_labels is None:
+            is_nli = {label.lower() for labels in lists for label in labels} - {"-"} <= NLI_LABELS
+            settings.skip_labels = ["-"] if is_nli else []
+        if settings.multi_label is None:
+            settings.multi_label = self._has_several_labels(records)
+            if settings.multi_label:
+                log.info("Rows have several labels each. If that is wrong, pass --no-multi-label.")
+        if not (records := self._with_clean_labels(records)):
+            return
+        if not settings.multi_label:
+            self._refuse_scores(records)
             super().fit(records)
+        elif not (labels := distinct_labels(label for record in records for label in record.label)):
+            raise Untrainable(f"{records[0].where}: no row has a label. Check which column holds them (--columns).")
+        else:
+            settings.labels = labels
 
-    def configure(self, config: StyleBertConfig) -> None:
+    def _has_several_labels(self, records: list[Record]) -> bool:
+        if self.settings.one_hot:
+            return any(
+                sum(_FLAGS[flag] for flag in _label_list(record.label)) != 1 for record in records if record.label
+            )
+        listed = {tuple(record.label) for record in records if isinstance(record.label, list)}
+        if any(len(labels) > 1 for labels in listed) or (len(listed) == 2 and () in listed):
+            return True
+        # Joined labels are told from labels with a comma in them by their parts' also standing alone.
+        parts = {record.label: _label_list(record.label) for record in records if isinstance(record.label, str)}
+        alone = {labels[0] for labels in parts.values() if len(labels) == 1}
+        joined = {label: labels for label, labels in parts.items() if len(labels) > 1}
+        if any(alone & set(labels) for labels in joined.values()):
+            return True
+        uses = Counter(part for labels in joined.values() for part in set(labels))
+        if doubtful := [r for r in records if any(uses[part] > 1 for part in joined.get(str(r.label), ()))]:
+            raise InputError(
+                f"{doubtful[0].where}: {doubtful[0].label!r} could be one label or several. "
+                "Say which with --no-multi-label or --multi-label."
+            )
+        return False
+
+    def _refuse_scores(self, records: list[Record]) -> None:
+        labels = {record.label for record in records}
+        if self.settings.decimal_labels or not all(re.fullmatch(r"[-+]?\d*\.?\d+([eE]-?\d+)?", one) for one in labels):
+            return
+        if len(labels) > 2 and (fractional := next((r for r in records if float(r.label) % 1), None)):
+            raise InputError(
+                f"{fractional.where}: the {len(labels):,} labels, such as {fractional.label}, look like scores, and "
+                "classify would not know that near ones are alike. Round them into a few classes, or pass "
+                "--decimal-labels to keep each as a class."
+            )
+
+    def _with_clean_labels(self, records: list[Record]) -> list[Record]:
+        """Copies of the records that are usable."""
+        copies = [Record(record.where, record.texts, record.label) for record in records]
+        self._clean_labels(copies)
+        return [record for record in copies if not record.problem]
+
+    def _clean_labels(self, records: list[Record]) -> None:
+        for record in records:
+            try:
+                record.label = self._clean_label(record)
+            except UnusableRow as problem:
+                record.problem = str(problem)
+
+    def _clean_label(self, record: Record) -> str | list[str]:
+        settings, label = self.settings, record.label
+        if len(record.texts) != len(self.inputs):
+            raise UnusableRow("text_b is missing" if settings.paired else "it has a text_b, and most rows do not")
+        if settings.one_hot:
+            if len(flags := _label_list(label)) != settings.one_hot or not set(flags) <= _FLAGS.keys():
+                raise UnusableRow(f"the label is not a list of {settings.one_hot} zeros and ones")
+            label = [str(place) for place, flag in enumerate(flags) if _FLAGS[flag]]
+        if settings.multi_label:
+            labels = _label_list(label)
+        elif len(labels := label if isinstance(label, list) else [label]) != 1 or not labels[0]:
+            raise UnusableRow("it has several labels" if len(labels) > 1 else "label is empty")
+        if skipped := set(labels) & set(settings.skip_labels or ()):
+            raise UnusableRow(f"the label {min(skipped)!r} means that it has none (--skip-labels)")
+        return labels if settings.multi_label else labels[0]
+
+    def conform(self, records: list[Record]) -> None:
+        self._clean_labels(records)
+        super().conform([record for record in records if not record.problem])
+
+    def configure(self, config: Any) -> None:
         super().configure(config)
-        config.pooling, config.pooled_layer, config.head = (self.options[name] for name in ("pooling", "layer", "head"))
-        config.problem_type = f"{'multi' if self.options['multi_label'] else 'single'}_label_classification"
+        config.pooling, config.pooled_layer, config.head = (
+            self.settings.pooling,
+            self.settings.layer,
+            self.settings.head,
+        )
+        config.problem_type = f"{'multi' if self.settings.multi_label else 'single'}_label_classification"
 
     def adapt(self, model: Any, earlier: dict[str, Any]) -> None:
         model.bert.encoder.layer[model.depth :].requires_grad_(False)
 
-    def windows(self, records: Sequence[Record]) -> list[Window]:
-        encoded = self.encoder.encode([text for record in records for text in record.texts])
-        parts = (encoded.ids[:, text] for text in encoded.texts())
-        windows = []
-        for index, record in enumerate(records):
-            whole = [next(parts) for _ in record.texts]
-            sizes, room = [part.shape[1] for part in whole], self.options["max_length"] - len(whole) - 1
-            lengths = pair_lengths(sizes[0], sizes[1], room) if len(whole) == 2 else [room]
-            kept = [part[:, :length] for part, length in zip(whole, lengths)]
-            if self.keeps_end_of_first_text:
-                kept[0] = whole[0][:, sizes[0] - lengths[0] :]
-            windows.append(self.sequence(index, *kept, truncated=sum(sizes) > room))
-        return windows
-
     def target(self, record: Record, window: Window) -> np.ndarray:
-        if not self.options["multi_label"]:
+        if not self.settings.multi_label:
             return super().target(record, window)
-        target = np.zeros((1, len(self.labels)), dtype=np.float32)
+        target = np.zeros((1, len(self.settings.labels)), dtype=np.float32)
         target[0, [self.label_ids[label] for label in record.label]] = 1
         return target
 
     def predict(self, record: Record, windows: list[Window], logits: list[np.ndarray]) -> Prediction:
-        if not self.options["multi_label"]:
+        if not self.settings.multi_label:
             return super().predict(record, windows, logits)
-        labels = [label for label, logit in zip(self.labels, logits[0]) if logit > 0]
-        return self.inputs(record) | {
-            "labels": labels,
+        return self.echo(record) | {
+            "labels": [self.settings.labels[index] for index in np.flatnonzero(logits[0] > 0)],
             "probabilities": self.by_label((1 + np.tanh(logits[0] / 2)) / 2),
         }
 
     def score(self, records: Sequence[Record], predictions: Sequence[Prediction]) -> dict[str, Any]:
-        if not self.options["multi_label"]:
+        if not self.settings.multi_label:
             return super().score(records, predictions)
         labels = per_label(
             ((label, row) for row, record in enumerate(records) for label in record.label),
@@ -156,6 +213,6 @@ class Classify(LabelTask):
         return {"accuracy": exact / len(records), "f1": means["micro_f1"], **means, "labels": labels}
 
     def error(self, record: Record, prediction: Prediction) -> float:
-        if self.options["multi_label"]:
+        if self.settings.multi_label:
             return len(set(record.label) ^ set(prediction["labels"]))
         return super().error(record, prediction)

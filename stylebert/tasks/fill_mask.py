@@ -4,47 +4,55 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
-from stylebert.modeling.packing import Packed
-from stylebert.modeling.pretraining_heads import StyleBertForMaskedLM
 from stylebert.readers.columns import TEXT_NAMES
-from stylebert.readers.tables import Row
-from stylebert.tasks.base import Prediction, Record, Task, Window, text_field
+from stylebert.readers.rows import Row, UnusableRow, text_field
+from stylebert.tasks.base import Prediction, Record, Task
+from stylebert.tasks.classify import SECOND_TEXT_NAMES
+from stylebert.tasks.windows import Window, sequence
 from stylebert.text.encoder import TOKEN
+
+MASK = "[MASK]"
+CANDIDATES = 5
 
 
 class FillMask(Task):
-    """A long text is read in windows, each centred on a mask."""
+    """A long text is read in windows, each centred on a mask. A pair of texts is left to the pair head."""
 
     name = "fill-mask"
+    head = "StyleBertForMaskedLM"
     per_token = True
-    model_class = StyleBertForMaskedLM
-    columns = {"text": TEXT_NAMES}
+    columns = {"text": TEXT_NAMES, "text_b": SECOND_TEXT_NAMES}
+    inputs = ["text"]
 
     def parse(self, row: Row, labelled: bool) -> Record:
-        return Record(row.where, (text_field(row, "text"),))
+        text = text_field(row, "text")
+        if row.fields.get("text_b"):
+            return Record(row.where, (text, text_field(row, "text_b")))
+        if MASK not in text:
+            raise UnusableRow(f"the text has no {MASK} to fill; for labels, fine-tune the model, or ask for --vectors")
+        return Record(row.where, (text,))
 
     def _masks(self, tokens: np.ndarray, length: int, start: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """Of tokens that lie from `start` on in a text of `length`: each mask's place, and where its window starts."""
-        room, places = self.options["max_length"] - 2, start + np.flatnonzero(tokens == self.encoder.mask_id)
+        room, places = self.settings.max_length - 2, start + np.flatnonzero(tokens == self.encoder.mask_id)
         return places, np.clip(places - room // 2, 0, max(length - room, 0))
 
     def windows(self, records: Sequence[Record]) -> list[Window]:
         encoded = self.encoder.encode([record.texts[0] for record in records], masks=True)
-        room, windows = self.options["max_length"] - 2, []
+        room, windows = self.settings.max_length - 2, []
         for index, text in enumerate(encoded.texts()):
             ids, offsets = encoded.ids[:, text], encoded.offsets[:, text]
             _, starts = self._masks(ids[TOKEN], ids.shape[1])
             for part in [slice(start, start + room) for start in np.unique(starts).tolist()] or [slice(0, 0)]:
-                windows.append(self.sequence(index, ids[:, part], offsets=offsets, part=part))
+                windows.append(sequence(self.encoder, index, ids[:, part], offsets=offsets, part=part))
         return windows
 
-    def compute(self, model: Any, packed: Packed) -> Tensor:
+    def compute(self, model: Any, packed: Any) -> Any:
         """For each token, the best candidates' probabilities and then their ids; zeros except at masks."""
         rows = (packed.ids[TOKEN] == self.encoder.mask_id).nonzero().squeeze(1)
         logits, _ = model.predict_tokens(packed, rows)
-        chances, tokens = logits.float().softmax(dim=1).topk(min(self.options["top_k"], self.encoder.size))
+        chances, tokens = logits.float().softmax(dim=1).topk(min(self.top_k or CANDIDATES, self.encoder.size))
         output = chances.new_zeros(len(packed.positions), 2, chances.shape[1])
         output[rows, 0], output[rows, 1] = chances, tokens.float()
         return output

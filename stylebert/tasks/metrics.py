@@ -32,13 +32,16 @@ def per_label(gold: Found, predicted: Found) -> dict[str, dict[str, Any]]:
 
 
 def averages(labels: dict[str, dict[str, Any]], without: str | None = None) -> dict[str, float]:
-    """Micro, macro and weighted means. As in OpenNRE, the label `without` earns nothing and costs nothing."""
+    """Micro, macro and weighted means. As in OpenNRE, the label `without` earns nothing and costs nothing.
+
+    The macro mean is over the labels that the data has, so it covers the same ones whatever is predicted.
+    """
     rows = [row for label, row in labels.items() if label != without]
     correct, predicted, support = (sum(row[name] for row in rows) for name in ("correct", "predicted", "support"))
     micro = _f1(correct, predicted, support)
     return {
         "micro_f1": micro["f1"],
-        "macro_f1": sum(row["f1"] for row in rows) / max(len(rows), 1),
+        "macro_f1": sum(row["f1"] for row in rows) / max(sum(row["support"] > 0 for row in rows), 1),
         "weighted_f1": sum(row["f1"] * row["support"] for row in rows) / max(support, 1),
         "precision": micro["precision"],
         "recall": micro["recall"],

@@ -1,32 +1,29 @@
 """Named-entity recognition."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
-from stylebert.errors import InputError
-from stylebert.files import format_suffix
-from stylebert.modeling.packing import IGNORED
-from stylebert.modeling.task_heads import StyleBertForTokenClassification
-from stylebert.readers.columns import TEXT_NAMES
-from stylebert.readers.tables import Row, is_json
-from stylebert.tasks.base import (
-    Prediction,
-    Record,
-    Task,
-    UnusableRow,
-    Window,
-    overlapping,
-    sliding,
-    softmax,
-    stitch,
-    text_field,
-)
-from stylebert.tasks.labels import distinct_labels, folded
+from stylebert.readers.columns import TEXT_NAMES, Schema
+from stylebert.readers.conll import conll_table
+from stylebert.readers.entities import Entity, entities_of_spans, entities_of_tags, join_tagged
+from stylebert.readers.objects import nested
+from stylebert.readers.rows import Row, Table, UnusableRow, text_field
+from stylebert.readers.tables import Source, is_text_file, open_table
+from stylebert.settings.base import setting
+from stylebert.tasks.base import Prediction, Recipe, Record, Task, TaskSettings, Untrainable, register_task
+from stylebert.tasks.labels import distinct_labels, respelling
 from stylebert.tasks.metrics import averages, per_label
-from stylebert.tasks.tagging import Entity, conll_rows, entities_of_spans, entities_of_tags, is_conll, join_tagged
+from stylebert.tasks.windows import Window, overlapping, sequence, sliding, softmax, stitch
+from stylebert.text.encoder import IGNORED
+
+
+class SlidingSettings(TaskSettings):
+    MODEL_ONLY = ("overlap", "max_answer_length")
+    overlap: Annotated[int, Field(ge=0)] = setting(128, "tokens shared by two windows of a long text, at most half")
 
 
 def best_valid_tags(scores: np.ndarray) -> np.ndarray:
@@ -57,29 +54,31 @@ def outermost(entities: Sequence[Entity]) -> list[Entity]:
     return kept
 
 
+@register_task("ner")
 class Ner(Task):
-    name = "ner"
+    """Find named entities."""
+
+    Settings = SlidingSettings
+    settings: SlidingSettings
+    head = "StyleBertForTokenClassification"
     per_token = True
-    model_class = StyleBertForTokenClassification
     columns = {
         "text": f"{TEXT_NAMES} tokens words chars",
         "label": "entities entity_list spans labels ner_tags tags ner 实体 标签",
     }
+    recipe = Recipe(epochs=6, batch_size=16, learning_rate=5e-5)
 
-    def read(self, source: str, columns: Sequence[str] | None, labelled: bool) -> Iterator[Record]:
-        path = Path(source)
-        is_text = path.is_file() and format_suffix(path) not in (".parquet", ".xlsx", ".xls", ".xlsm", ".ods")
-        if is_text and not is_json(path) and is_conll(path):
-            return self.records(conll_rows(path), labelled)
-        return super().read(source, columns, labelled)
+    def read(self, source: Source, schema: Schema) -> Table:
+        return (conll_table(Path(source), schema) if is_text_file(source) else None) or open_table(source, schema)
 
     def parse(self, row: Row, labelled: bool) -> Record:
-        tokens, marks = row.fields.get("text"), row.fields.get("label") if labelled else []
+        tokens, marks = nested(row.fields.get("text")), nested(row.fields.get("label")) if labelled else []
         if marks is None:
             raise UnusableRow("the entities are missing")
         marks = marks.split() if isinstance(marks, str) else marks
         tags = marks if marks and isinstance(marks, list) and isinstance(marks[0], str) else None
-        if isinstance(tokens, list):
+        notes: list[str] = []
+        if isinstance(tokens, list) and (tags or isinstance(row.fields["text"], list)):
             if marks and not tags:
                 raise UnusableRow("a list of tokens needs a list of tags")
             text, entities = join_tagged([str(token) for token in tokens], tags)
@@ -88,28 +87,34 @@ class Ner(Task):
             text, entities = join_tagged(text if len(text) == len(tags) else text.split(), tags)
         else:
             text = text_field(row, "text")
-            entities = entities_of_spans(text, marks)
-        note = "entities overlap; all are scored, but only the outer ones are learnt"
-        return Record(row.where, (text,), entities, note=note if len(outermost(entities)) < len(entities) else None)
+            entities = entities_of_spans(text, marks, notes)
+        if len(outermost(entities)) < len(entities):
+            notes.append("entities overlap; all are scored, but only the outer ones are learnt")
+        return Record(row.where, (text,), entities if labelled else None, note="; ".join(notes) or None)
+
+    def show(self, record: Record) -> dict[str, Any]:
+        (text,) = record.texts
+        spans = [{"text": text[s:e], "label": kind, "start": s, "end": e} for s, e, kind in record.label or ()]
+        return {"text": text} | ({} if record.label is None else {"label": spans})
 
     def fit(self, records: list[Record]) -> None:
         if not (kinds := distinct_labels(kind for record in records for *_, kind in record.label)):
-            raise InputError(f"{records[0].where}: the file has no entities. Check its tags.")
-        self.options["labels"] = ["O", *(f"{role}-{kind}" for kind in kinds for role in "BI")]
+            raise Untrainable(f"{records[0].where}: the file has no entities. Check its tags.")
+        self.settings.labels = ["O", *(f"{role}-{kind}" for kind in kinds for role in "BI")]
 
     def conform(self, records: list[Record]) -> None:
-        spellings = {folded(label[2:]): label[2:] for label in self.labels[1:]}
+        respelt = respelling([label[2:] for label in self.settings.labels[1::2]])
         for record in records:
-            record.label = [(start, end, spellings.get(folded(kind), kind)) for start, end, kind in record.label]
-            if unseen := [kind for *_, kind in record.label if folded(kind) not in spellings]:
+            record.label = [(start, end, respelt(kind)) for start, end, kind in record.label]
+            if unseen := [kind for *_, kind in record.label if f"B-{kind}" not in self.label_ids]:
                 record.note = f"the type {unseen[0]!r} is not in the training data, so it counts as an error"
 
     def windows(self, records: Sequence[Record]) -> list[Window]:
         encoded = self.encoder.encode([record.texts[0] for record in records])
         return [
-            self.sequence(index, encoded.ids[:, text][:, part], offsets=encoded.offsets[:, text], part=part)
+            sequence(self.encoder, index, encoded.ids[:, text][:, part], offsets=encoded.offsets[:, text], part=part)
             for index, text in enumerate(encoded.texts())
-            for part in sliding(text.stop - text.start, self.options["max_length"] - 2, self.options["overlap"])
+            for part in sliding(text.stop - text.start, self.settings.max_length - 2, self.settings.overlap)
         ]
 
     def target(self, record: Record, window: Window) -> np.ndarray:
@@ -126,7 +131,7 @@ class Ner(Task):
         tags = best_valid_tags(scores)
         confidence = softmax(scores)[np.arange(len(tags)), tags]
         entities = []
-        for first, stop, kind in entities_of_tags([self.labels[tag] for tag in tags]):
+        for first, stop, kind in entities_of_tags([self.settings.labels[tag] for tag in tags]):
             start, end = int(offsets[0, first]), int(offsets[1, stop - 1])
             probability = round(float(confidence[first:stop].mean()), 6)
             entities.append(

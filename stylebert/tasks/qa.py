@@ -1,67 +1,71 @@
 """Extractive question answering."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from stylebert.modeling.config import StyleBertConfig
-from stylebert.modeling.task_heads import StyleBertForQuestionAnswering
-from stylebert.readers.tables import Row
-from stylebert.tasks.base import (
-    Prediction,
-    Record,
-    Task,
-    UnusableRow,
-    Window,
-    nearest_occurrence,
-    overlapping,
-    sliding,
-    softmax,
-    text_field,
-    whole_number,
-)
+from stylebert.readers.columns import Schema
+from stylebert.readers.objects import nested
+from stylebert.readers.rows import Row, Table, UnusableRow, text_field, whole_number
+from stylebert.readers.tables import Source, open_table
+from stylebert.settings.base import Count, learnt, setting
+from stylebert.tasks.base import Prediction, Recipe, Record, Task, register_task
 from stylebert.tasks.metrics import answer_scores
+from stylebert.tasks.ner import SlidingSettings
+from stylebert.tasks.windows import Window, nearest_occurrence, overlapping, sequence, sliding, softmax
+
+MIN_ANSWER_LIMIT = 64
 
 
+class QaSettings(SlidingSettings):
+    max_answer_length: Count | None = setting(None, "in tokens (default: 64, or the longest training answer)")
+    may_abstain: bool = learnt(False)
+
+
+def _questions(row: Row) -> Iterable[Row]:
+    """A row for each question of SQuAD's nested layout."""
+    paragraphs = row.fields.get("context")
+    if not isinstance(paragraphs, list):
+        if not isinstance(row.fields.get("question"), list):
+            return [row]
+        paragraphs = [{"context": paragraphs, "qas": row.fields["question"]}]
+    try:
+        rows = [
+            (f"{row.where}, question {question.get('id', number)}", {"context": paragraph["context"], **question})
+            for paragraph in paragraphs
+            for number, question in enumerate(paragraph["qas"], 1)
+        ]
+    except (AttributeError, KeyError, TypeError):
+        return [Row(row.where, {}, "each paragraph needs `context` and a list of `qas`")]
+    return [Row(where, fields, None, fields) for where, fields in rows]
+
+
+@register_task("qa")
 class QuestionAnswering(Task):
-    """A record's label is its answers' texts, and its span that of the first answer found in the context."""
+    """Find a question's answer in a passage.
 
-    name = "qa"
+    A record's label is its answers' texts, and its span that of the first answer found in the context.
+    """
+
+    Settings = QaSettings
+    settings: QaSettings
+    head = "StyleBertForQuestionAnswering"
     per_token = True
-    model_class = StyleBertForQuestionAnswering
     columns = {
         "context": "paragraphs text passage paragraph context_text content 文章 段落 上下文 文本",
         "question": "qas query query_text text_b 问题",
         "answers": "answer label answer_text 答案",
         "answer_start": "start",
     }
+    label_column = "answers"
+    inputs = ["context", "question"]
+    recipe = Recipe(epochs=2)
 
-    def input_columns(self) -> list[str]:
-        return ["context", "question"]
-
-    def schema(self, chosen: Sequence[str] | None, labelled: bool) -> Any:
-        return super().schema(chosen, labelled=False)  # SQuAD nests the other columns in this one
-
-    def required_columns(self) -> list[str]:
-        return ["context"]
-
-    def expand(self, row: Row) -> Iterable[Row]:
-        paragraphs = row.fields.get("context")
-        if not isinstance(paragraphs, list):
-            if not isinstance(row.fields.get("question"), list):
-                return [row]
-            paragraphs = [{"context": paragraphs, "qas": row.fields["question"]}]
-        try:
-            return [
-                Row(
-                    f"{row.where}, question {question.get('id', number)}", {"context": paragraph["context"], **question}
-                )
-                for paragraph in paragraphs
-                for number, question in enumerate(paragraph["qas"], 1)
-            ]
-        except (AttributeError, KeyError, TypeError):
-            return [Row(row.where, {}, "each paragraph needs `context` and a list of `qas`")]
+    def read(self, source: Source, schema: Schema) -> Table:
+        layout, rows = open_table(source, replace(schema, nested=self.columns.keys() - {"context"}))
+        return Table(layout, (question for row in rows for question in _questions(row)))
 
     def parse(self, row: Row, labelled: bool) -> Record:
         record = Record(row.where, (text_field(row, "context"), text_field(row, "question")))
@@ -76,12 +80,13 @@ class QuestionAnswering(Task):
                     record.note = f"{text!r} is not at offset {offset}; its nearest occurrence, at {start}, is used"
                 return record
         if answers:
+            record.learnable = False
             record.note = f"the answer {answers[0][0]!r} is not in the context; it is scored, but cannot be learnt"
         return record
 
     @staticmethod
     def _answers(row: Row) -> list[tuple[str, int | None]]:
-        answers = row.fields.get("answers")
+        answers = nested(row.fields.get("answers"))
         try:
             if isinstance(answers, dict):  # the hub's layout: a list for each field
                 texts = answers["text"] if isinstance(answers["text"], list) else [answers["text"]]
@@ -97,20 +102,20 @@ class QuestionAnswering(Task):
         except (AttributeError, KeyError):
             raise UnusableRow("each answer needs a `text`") from None
 
-    def learnable(self, record: Record) -> bool:
-        return bool(record.spans or not record.label)
-
     def fit(self, records: list[Record]) -> None:
-        self.options["may_abstain"] = any(not record.label for record in records)
+        self.settings.may_abstain = any(not record.label for record in records)
+        # An answer has no more tokens than characters.
+        lengths = [end - start for record in records for start, end in record.spans]
+        self.settings.fill_none(max_answer_length=max([MIN_ANSWER_LIMIT, *lengths]))
 
-    def configure(self, config: StyleBertConfig) -> None:
+    def configure(self, config: Any) -> None:
         config.num_labels = 2
 
     def windows(self, records: Sequence[Record]) -> list[Window]:
         texts = list(dict.fromkeys(text for record in records for text in record.texts))
         encoded = self.encoder.encode(texts)
         tokens_of = dict(zip(texts, encoded.texts()))
-        room, windows = self.options["max_length"] - 3, []
+        room, windows = self.settings.max_length - 3, []
         for index, record in enumerate(records):
             context, whole_question = (encoded.ids[:, tokens_of[text]] for text in record.texts)
             question, offsets = whole_question[:, : room // 2], encoded.offsets[:, tokens_of[record.texts[0]]]
@@ -119,8 +124,8 @@ class QuestionAnswering(Task):
                 "text_at": question.shape[1] + 2,
                 "truncated": question.size < whole_question.size,
             }
-            for part in sliding(context.shape[1], room - question.shape[1], self.options["overlap"]):
-                windows.append(self.sequence(index, question, context[:, part], part=part, **details))
+            for part in sliding(context.shape[1], room - question.shape[1], self.settings.overlap):
+                windows.append(sequence(self.encoder, index, question, context[:, part], part=part, **details))
         return windows
 
     def target(self, record: Record, window: Window) -> np.ndarray:
@@ -136,7 +141,7 @@ class QuestionAnswering(Task):
             if not (length := window.part.stop - window.part.start):
                 continue
             starts, ends = scores[window.text_at :][:length].T
-            width = min(self.options["max_answer_length"], length)
+            width = min(self.settings.max_answer_length or length, length)
             later_ends = np.lib.stride_tricks.sliding_window_view(np.append(ends, np.full(width - 1, -np.inf)), width)
             first, extra = divmod(int((starts[:, None] + later_ends).argmax()), width)
             chances = softmax(scores.T)
@@ -146,7 +151,7 @@ class QuestionAnswering(Task):
                 (starts[first] + ends[first + extra] - scores[0].sum(), float(probability), int(start), int(end))
             )
         margin, probability, start, end = max(candidates, default=(0, 0.0, 0, 0))
-        if self.options["may_abstain"] and margin < 0:
+        if self.settings.may_abstain and margin < 0:
             probability, start, end = min(float(softmax(scores.T)[:, 0].prod()) for scores in logits), 0, 0
         answer = {
             "answer": record.texts[0][start:end],
@@ -156,13 +161,11 @@ class QuestionAnswering(Task):
         }
         return {"question": record.texts[1], **answer}
 
-    def in_terms_of(self, record: Record, prediction: Prediction) -> Prediction:
-        return prediction | {"answer": record.texts[0][prediction["start"] : prediction["end"]]}
+    @staticmethod
+    def _scores(record: Record, prediction: Prediction) -> tuple[float, float]:
+        """By its offsets, so that an answer found in a mistyped copy is scored in the record's own spelling."""
+        return answer_scores(record.texts[0][prediction["start"] : prediction["end"]], record.label)
 
     def score(self, records: Sequence[Record], predictions: Sequence[Prediction]) -> dict[str, Any]:
-        scores = [answer_scores(prediction["answer"], record.label) for record, prediction in zip(records, predictions)]
-        exact, f1 = np.mean(scores, axis=0).tolist()
+        exact, f1 = np.mean(list(map(self._scores, records, predictions)), axis=0).tolist()
         return {"f1": f1, "exact_match": exact}
-
-    def error(self, record: Record, prediction: Prediction) -> float:
-        return 1 - answer_scores(prediction["answer"], record.label)[1]

@@ -3,29 +3,24 @@
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
-import torch
 
 from stylebert.console import log
 from stylebert.errors import InputError
-from stylebert.modeling.task_heads import HEAD, TAIL, StyleBertForRelationExtraction
-from stylebert.readers.columns import TEXT_NAMES, plain
-from stylebert.readers.tables import Row
-from stylebert.tasks.base import (
-    Prediction,
-    Record,
-    UnusableRow,
-    Window,
-    nearest_occurrence,
-    overlapping,
-    text_field,
-    whole_number,
-)
+from stylebert.readers.columns import TEXT_NAMES, Schema, plain
+from stylebert.readers.rows import Row, Table, UnusableRow, text_field, whole_number
+from stylebert.readers.tables import Source, open_table
+from stylebert.readers.triples import triple_rows
+from stylebert.settings.base import setting
+from stylebert.tasks.base import Prediction, Recipe, Record, TaskSettings, register_task
 from stylebert.tasks.labels import LabelTask
 from stylebert.tasks.metrics import averages, per_label
+from stylebert.tasks.windows import Window, nearest_occurrence, overlapping, sequence
+from stylebert.text.encoder import HEAD, TAIL
 from stylebert.text.vocabulary import ENTITY_MARKERS
 
 Span = tuple[int, int]
@@ -70,49 +65,44 @@ def closest_pair(heads: list[Span], tails: list[Span]) -> tuple[Span, Span]:
     return min(((head, tails[at]) for head, at in near if 0 <= at < len(tails)), key=badness)
 
 
+def typed_parts(argument: str) -> Sequence[str] | None:
+    """A whole input in one argument: a text with tags, or `text, head, tail` as in a row of a file."""
+    if _TAG.search(argument):
+        return [argument]
+    row = re.fullmatch(r"(.+)[,，]\s*(.+?)\s*[,，]\s*(.+?)\s*", argument)
+    return row.groups() if row and row[2] in row[1] and row[3] in row[1] else None
+
+
+class RelationSettings(TaskSettings):
+    MODEL_ONLY = ("entities",)
+    entities: Literal["markers", "segments"] = setting("markers", "how the model is shown the two entities")
+    no_relation: str | None = setting(None, "the label that F1 leaves out (default: NA, unknown, other, ...)")
+
+
+@register_task("relation")
 class Relation(LabelTask):
-    name = "relation"
-    model_class = StyleBertForRelationExtraction
-    label_column = "relation"
+    """Name the relation between two entities."""
+
+    Settings = RelationSettings
+    settings: RelationSettings
+    head = "StyleBertForRelationExtraction"
     columns = {
         "text": f"{TEXT_NAMES} token tokens",
         "head": "entity1 e1 ent1 h subject subj head_entity entity_a 实体1 实体一 头实体 主体 人物1",
         "tail": "entity2 e2 ent2 t object obj tail_entity entity_b 实体2 实体二 尾实体 客体 人物2",
-        "relation": "label rel predicate spo_list 关系 关系类型 标签",
+        "relation": "relations spo_list triple_list triples label rel predicate 关系 关系类型 标签",
         "head_offset": "head_start entity1_start e1_start subj_start subject_start",
         "tail_offset": "tail_start entity2_start e2_start obj_start object_start",
+        "entities": "",  # the spans that doccano's and Label Studio's relations point to
     }
+    label_column = "relation"
+    inputs = ["text", "head", "tail"]
+    recipe = Recipe(epochs=5, learning_rate=5e-5)
 
-    def input_columns(self) -> list[str]:
-        return ["text", "head", "tail"]
-
-    def required_columns(self) -> list[str]:
-        return ["text"]  # tags in the text can stand for the other two
-
-    def group_arguments(self, arguments: Sequence[str]) -> list[Sequence[str]]:
-        if all(_TAG.search(argument) for argument in arguments):
-            return [[argument] for argument in arguments]
-        typed = [re.fullmatch(r"(.+)[,，]\s*(.+?)\s*[,，]\s*(.+?)\s*", argument) for argument in arguments]
-        if all(row and row[2] in row[1] and row[3] in row[1] for row in typed):
-            return [row.groups() for row in typed if row]
-        return super().group_arguments(arguments)
-
-    def expand(self, row: Row) -> Iterable[Row]:
-        """DuIE's `spo_list` holds several relations of one sentence."""
-        if not isinstance(triples := row.fields.get("relation"), list):
-            return [row]
-        if not triples or not all(isinstance(triple, dict) for triple in triples):
-            return [Row(row.where, {}, "spo_list holds no subject, predicate and object")]
-        rows = []
-        for triple in triples:
-            tail = triple["object"].get("@value") if isinstance(triple.get("object"), dict) else triple.get("object")
-            rows.append(
-                Row(
-                    row.where,
-                    row.fields | {"head": triple.get("subject"), "tail": tail, "relation": triple.get("predicate")},
-                )
-            )
-        return rows
+    def read(self, source: Source, schema: Schema) -> Table:
+        # Tags in the text, or a list of triples, can stand for the head and the tail.
+        layout, rows = open_table(source, replace(schema, nested=("head", "tail")))
+        return Table(layout, (triple for row in rows for triple in triple_rows(row)))
 
     def parse(self, row: Row, labelled: bool) -> Record:
         label = text_field(row, "relation").strip() if labelled else None
@@ -145,14 +135,19 @@ class Relation(LabelTask):
             notes.append(f"{name!r} is not at offset {start}; its nearest occurrence, at {found}, is used")
         return [(found, found + len(name))]
 
+    def show(self, record: Record) -> dict[str, Any]:
+        shown = self.echo(record)
+        offsets = {f"{entity}_offset": shown.pop(f"{entity}_span")[0] for entity in ("head", "tail")}
+        return shown | ({} if record.label is None else {"relation": record.label}) | offsets
+
     def fit(self, records: list[Record]) -> None:
         super().fit(records)
-        named = self.options["no_relation"]
-        if named and named not in self.labels:
+        named = self.settings.no_relation
+        if named and named not in self.settings.labels:
             raise InputError(f"--no-relation {named}: the training file has no such label.")
-        by_name = {plain(label): label for label in self.labels}
+        by_name = {plain(label): label for label in self.settings.labels}
         named = named or next((by_name[name] for name in NO_RELATION_NAMES.split() if name in by_name), None)
-        self.options["no_relation"] = named
+        self.settings.no_relation = named
         log.info(
             f"F1 leaves out {named!r}, the no-relation label."
             if named
@@ -160,11 +155,13 @@ class Relation(LabelTask):
         )
 
     def adapt(self, model: Any, earlier: dict[str, Any]) -> None:
-        if self.options["entities"] == "markers" and earlier.get("entities") != "markers":
+        import torch
+
+        if self.settings.entities == "markers" and earlier.get("entities") != "markers":
             # A checkpoint's unused tokens are nearly one vector, so the markers start as brackets.
             table = model.get_input_embeddings().weight.data
             table[self._markers()] = table[self._token_ids(_BRACKETS)]
-        if self.options["entities"] == "segments" and model.config.type_vocab_size < 4:
+        if self.settings.entities == "segments" and model.config.type_vocab_size < 4:
             # The new segments start near the first, so the model begins almost as it was.
             first = model.bert.embeddings.token_type_embeddings.weight.detach()[:1]
             rows = torch.cat([first, first + model.config.initializer_range * torch.randn(3, first.shape[1])])
@@ -179,8 +176,8 @@ class Relation(LabelTask):
         return self._token_ids(ENTITY_MARKERS if has_spare_tokens else _BRACKETS)
 
     def windows(self, records: Sequence[Record]) -> list[Window]:
-        markers, marked = np.array([self._markers(), [0] * 4, [0] * 4]), self.options["entities"] == "markers"
-        room = self.options["max_length"] - 2 - 4 * marked
+        markers, marked = np.array([self._markers(), [0] * 4, [0] * 4]), self.settings.entities == "markers"
+        room = self.settings.max_length - 2 - 4 * marked
         encoded = self.encoder.encode([record.texts[0] for record in records])
         windows = []
         for index, (record, text) in enumerate(zip(records, encoded.texts())):
@@ -197,13 +194,15 @@ class Relation(LabelTask):
                 order = np.lexsort((-edges[:, ::-1].ravel(), np.array([1, 0, 1, 0]), edges.ravel()))
                 ids = np.insert(ids, edges.ravel()[order], markers[:, order], axis=1)
                 entities = np.insert(entities, edges.ravel()[order], np.array([HEAD, HEAD, TAIL, TAIL])[order])
-            window = self.sequence(index, ids, truncated=truncated, entities=np.concatenate([[0], entities, [0]]))
+            window = sequence(
+                self.encoder, index, ids, truncated=truncated, entities=np.concatenate([[0], entities, [0]])
+            )
             if not marked and window.entities is not None:
                 window.token_types = window.entities
             windows.append(window)
         return windows
 
-    def inputs(self, record: Record) -> dict[str, Any]:
+    def echo(self, record: Record) -> dict[str, Any]:
         (text,), (head, tail) = record.texts, record.spans
         return {
             "text": text,
@@ -215,10 +214,10 @@ class Relation(LabelTask):
 
     def predict(self, record: Record, windows: list[Window], logits: list[np.ndarray]) -> Prediction:
         prediction = super().predict(record, windows, logits)
-        return self.inputs(record) | {"relation": prediction["label"]} | prediction
+        return self.echo(record) | {"relation": prediction["label"]} | prediction
 
     def score(self, records: Sequence[Record], predictions: Sequence[Prediction]) -> dict[str, Any]:
-        scores, negative = super().score(records, predictions), self.options["no_relation"]
+        scores, negative = super().score(records, predictions), self.settings.no_relation
         means = averages(scores["labels"], without=negative)
         scores |= {"f1": means["micro_f1"], **means, "weighted_f1_all_labels": scores["weighted_f1"]}
         golds = defaultdict(set)

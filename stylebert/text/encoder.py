@@ -12,8 +12,8 @@ import numpy as np
 import xxhash
 
 from stylebert.arrays import bounds_of, code_points, from_code_points
-from stylebert.files import model_file, to_json
-from stylebert.text.lexicon import CODE_POINTS, LEXICON_FILE, Lexicon, package_lexicon
+from stylebert.files import to_json
+from stylebert.text.lexicon import CODE_POINTS, LEXICON_FILE, Lexicon, package_lexicon, stored_lexicon
 from stylebert.text.vocabulary import SPECIAL_TOKENS, folding_table, load_vocabulary, wordpiece
 from stylebert.text.words import Segmenter, sentence_ends
 
@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 TOKEN, PINYIN, GLYPH = range(3)
 # Bits of `Encoded.flags`.
 WORD_START, SENTENCE_START, IN_PHRASE = 1, 2, 4
+# Bits of a relation's `entity_ids`.
+HEAD, TAIL = 1, 2
+IGNORED = -100  # the label of a token that no loss counts
 # How a character tokenizes. A character that is a token by itself has its id instead.
 _UNSEEN, _INVISIBLE, _SPACE, _IN_RUN = -4, -3, -2, -1
 
@@ -67,7 +70,7 @@ class TextEncoder:
     def load(cls, model: str | Path) -> "TextEncoder":
         """From a StyleBERT model, a prepared corpus or any BERT checkpoint."""
         vocabulary, added = load_vocabulary(model)
-        stored = model_file(model, LEXICON_FILE)
+        stored = stored_lexicon(model)
         return cls(vocabulary, Lexicon.load(stored) if stored else package_lexicon(), added)
 
     def customized(self, words: str | Path | None = None, readings: str | Path | None = None) -> "TextEncoder":

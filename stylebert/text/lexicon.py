@@ -14,7 +14,7 @@ import xxhash
 
 from stylebert.arrays import code_points
 from stylebert.errors import InputError
-from stylebert.files import read_lines, read_stored_json, resource, to_json
+from stylebert.files import model_file, read_lines, read_stored_json, resource, to_json
 
 LEXICON_FILE = "lexicon.json"
 FORMAT_VERSION = 1
@@ -208,3 +208,16 @@ def _correct(defaults: dict[str, str], phrases: dict[str, list[str]]) -> None:
         for word in (word for word in words if word != "*"):
             spelt = phrases.get(word) or [defaults.get(other, "") for other in word]
             phrases[word] = [reading if other == character else old for other, old in zip(word, spelt)]
+
+
+def stored_lexicon(model: str | Path) -> Path | None:
+    """The lexicon of a StyleBERT model or prepared corpus. A plain BERT has none."""
+    if stored := model_file(model, LEXICON_FILE):
+        return stored
+    config = model_file(model, "config.json")
+    if Path(model, "corpus.json").exists() or (config and read_stored_json(config).get("model_type") == "stylebert"):
+        raise InputError(
+            f"{model}: {LEXICON_FILE} is missing, and the readings and words in it are needed. "
+            "Copy it from the folder that this one was made from."
+        )
+    return None

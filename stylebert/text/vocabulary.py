@@ -72,12 +72,12 @@ def load_vocabulary(model: str | Path) -> tuple[dict[str, int], dict[str, int]]:
     added: dict[str, int] = {}
     if path := model_file(model, "tokenizer.json"):
         stored = read_stored_json(path)
-        if isinstance(stored["model"].get("vocab"), dict):
+        if isinstance(stored.get("model", {}).get("vocab"), dict):
             vocabulary = stored["model"]["vocab"]
-        added = {token["content"]: token["id"] for token in stored["added_tokens"]}
+        added = {token["content"]: token["id"] for token in stored.get("added_tokens", ())}
     elif path := model_file(model, "vocab.txt"):
         # Not splitlines(): U+2028 is a token.
-        tokens = path.read_text(encoding="utf-8").removesuffix("\n").split("\n")
+        tokens = path.read_text("utf-8", "replace").removesuffix("\n").split("\n")
         vocabulary = {token: row for row, token in enumerate(tokens)}
     if not all(token in vocabulary for token in SPECIAL_TOKENS):
         raise InputError(f"{model}: no BERT vocabulary (vocab.txt or tokenizer.json). Give a BERT or StyleBERT model.")

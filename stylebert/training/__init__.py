@@ -1,1 +1,1 @@
-"""The training loop, optimisers and checkpoints."""
+"""The training loop, its optimisers and checkpoints, and the saving and loading of models."""

@@ -14,9 +14,11 @@ from torch import Tensor
 from stylebert.console import log
 from stylebert.errors import InputError
 from stylebert.files import file_digest, flush_to_disk, read_stored_json, to_json, write_json
+from stylebert.folders import free_name, remove_own
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 STATE_FILE = "state.json"
+_FILES = (STATE_FILE, "weights.safetensors", "optimizer.safetensors", "best.safetensors")
 
 
 class Checkpoints:
@@ -57,7 +59,19 @@ class Checkpoints:
                 "Earlier checkpoints are whole: free some space and run the same command again."
             ) from None
         for old in self.newest_first()[keep:]:
-            shutil.rmtree(old.rename(partial))  # renamed first, so that a kill leaves no half of it
+            self._remove(old)
+
+    def remove_all(self) -> None:
+        for path in [*self.newest_first(), *self.folder.glob("damaged-step-*")]:
+            self._remove(path)
+        remove_own(self.folder, ())
+
+    def _remove(self, path: Path) -> None:
+        """It is renamed first, so that a kill leaves no half of it. What someone else has put in it stays."""
+        is_all_ours = all(entry.name in _FILES for entry in path.iterdir())
+        aside = self.folder / ".partial" if is_all_ours else free_name(self.folder / f"left-from-{path.name}")
+        shutil.rmtree(self.folder / ".partial", ignore_errors=True)
+        remove_own(path.rename(aside), _FILES)
 
     def latest(self) -> Path | None:
         """The newest whole checkpoint. Newer, damaged ones are reported and set aside."""
@@ -69,8 +83,7 @@ class Checkpoints:
                 continue
             read_stored_json(path / STATE_FILE, FORMAT_VERSION)
             for broken in damaged:
-                shutil.rmtree(aside := broken.with_name(f"damaged-{broken.name}"), ignore_errors=True)
-                broken.rename(aside)
+                broken.rename(free_name(broken.with_name(f"damaged-{broken.name}")))
             return path
         if damaged:
             raise InputError(f"{self.folder}: every checkpoint is damaged. Restore one, or remove them to start again.")

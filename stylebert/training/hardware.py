@@ -1,14 +1,11 @@
 """Choosing the device and the precision."""
 
-import ctypes
 import os
-import platform
-from functools import cache
 
 import torch
 
 from stylebert.errors import InputError
-from stylebert.settings import DeviceSettings
+from stylebert.settings.shared import DeviceSettings
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # Dense 16-bit TFLOP/s, from NVIDIA's data sheets. The first match counts.
@@ -50,13 +47,3 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
 def peak_tflops(device: torch.device) -> float | None:
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else ""
     return next((peak for known, peak in PEAK_TFLOPS.items() if known in name), None)
-
-
-@cache
-def reuse_freed_memory() -> None:
-    """glibc returns large blocks to the system, so each step on a CPU would fault its activations in afresh."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_max, 0)
-        libc.mallopt(trim_threshold, 2**31 - 1)

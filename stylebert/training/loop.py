@@ -21,7 +21,7 @@ from stylebert.console import log
 from stylebert.errors import InputError, Interrupted
 from stylebert.files import read_stored_json
 from stylebert.randomness import derive
-from stylebert.settings import TrainSettings
+from stylebert.settings.training import TrainSettings
 from stylebert.training.batches import DROPOUT_STREAM, Batch, Steps
 from stylebert.training.checkpoints import STATE_FILE, Checkpoints
 from stylebert.training.hardware import peak_tflops
@@ -40,8 +40,10 @@ class Job:
     examples: int
     make_batch: Callable[[np.ndarray, np.ndarray], Batch]
     evaluate: Callable[[], dict[str, Any]] | None = None  # called on every process
-    eval_every: int | None = None  # steps; None for each epoch
-    keep_best: str | None = None  # end with the weights that scored highest on this metric
+    eval_every: int | None = (
+        None  # steps; None to evaluate and save after each epoch, and keep no checkpoint at the end
+    )
+    merit: Callable[[dict[str, Any]], float] | None = None  # end with the weights whose scores have the most of it
     patience: int | None = None  # stop after this many evaluations with no new best
     describe: Callable[[Counter[str]], dict[str, float]] = lambda tallies: {}
 
@@ -54,6 +56,7 @@ class Progress:
     seconds: float = 0.0  # in training steps: not in evaluation or saving
     tallies: dict[str, int] = field(default_factory=dict)
     evaluations: list[dict[str, Any]] = field(default_factory=list)
+    first_candidate: int = 0  # the weights of earlier evaluations were not kept
     scaler: dict[str, Any] = field(default_factory=dict)
 
 
@@ -131,7 +134,7 @@ class Trainer:
         settings, progress = self.settings, self.progress
         folder = Path(settings.out) if self.runtime.rank == 0 else None
         total = None if settings.minutes else self.total_steps
-        eval_every = self.job.eval_every or self.steps.per_epoch
+        by_epoch, eval_every = not self.job.eval_every, self.job.eval_every or self.steps.per_epoch
         loader = self.steps.load(range(progress.step, self.total_steps), self.runtime.device, settings.workers)
         with _deferred_signals() as received, closing(Monitor(folder, progress.step, total)) as monitor:
             seconds = self._reported_at = progress.seconds
@@ -140,14 +143,14 @@ class Trainer:
                 stop_signal = self.step(next(loader), received[0] if received else 0, seconds)
                 monitor.bar.update()
                 evaluating = self.job.evaluate and (self.done() >= 1 or progress.step % eval_every == 0)
-                saving = stop_signal or progress.step % settings.save_every == 0 or (evaluating and self.job.keep_best)
+                saving = stop_signal or progress.step % settings.save_every == 0 or (evaluating and by_epoch)
                 if evaluating or saving or self.done() >= 1 or progress.step % settings.log_every == 0:
                     self._report(monitor, started)
                 seconds = time.perf_counter() - started
                 if evaluating:
                     self._evaluate(monitor)
                 if self._finished():
-                    saving = not self.job.keep_best  # only the best weights outlive such a run
+                    saving = not by_epoch
                 if saving:
                     self._save()
                 if stop_signal and not self._finished():
@@ -155,7 +158,19 @@ class Trainer:
         progress.seconds = seconds
         if self.best_weights:
             self._load_weights(self.best_weights)
+        self._check_weights()
         return progress
+
+    def describe(self) -> str:
+        settings = self.settings
+        length = (
+            f"{settings.minutes:g} minutes" if self.total_steps == UNBOUNDED_STEPS else f"{self.total_steps:,} steps"
+        )
+        rates = ", ".join(dict.fromkeys(f"{peak:g}" for _, peak in self.optimizers.peaks))
+        return (
+            f"Training for {length} of {settings.batch_size} examples ({self.steps.per_epoch:,} steps an epoch), "
+            f"with {settings.optimizer} at peak rates of {rates}."
+        )
 
     def effort(self) -> dict[str, int]:
         tokens = self.progress.tallies["tokens"]
@@ -164,10 +179,12 @@ class Trainer:
 
     def best_evaluation(self) -> dict[str, Any]:
         """On a tie the later one, which on a small dev set is the surer of its answers."""
-        return max(reversed(self.progress.evaluations), key=lambda scores: scores[str(self.job.keep_best)])
+        assert self.job.merit is not None
+        evaluations = self.progress.evaluations
+        return max(reversed(evaluations[self.progress.first_candidate :] or evaluations[-1:]), key=self.job.merit)
 
     def _finished(self) -> bool:
-        if self.job.patience and (scores := [e[str(self.job.keep_best)] for e in self.progress.evaluations]):
+        if self.job.patience and self.job.merit and (scores := list(map(self.job.merit, self.progress.evaluations))):
             return len(scores) - scores.index(max(scores)) > self.job.patience or self.done() >= 1
         return self.done() >= 1
 
@@ -204,6 +221,8 @@ class Trainer:
         self.job.objective.eval()
         scores = self.job.evaluate()
         self.job.objective.train()
+        if not all(math.isfinite(value) for value in scores.values() if isinstance(value, float)):
+            raise self._diverged()
         monitor.evaluation(scores, self.progress.step)
         place = {
             "step": self.progress.step,
@@ -211,15 +230,18 @@ class Trainer:
             "seconds": self.progress.seconds,
         }
         self.progress.evaluations.append(place | scores)
-        if self.job.keep_best and self.best_evaluation() is self.progress.evaluations[-1]:
+        if self.job.merit and self.best_evaluation() is self.progress.evaluations[-1]:
             self.best_weights = {
                 name: p.detach().to("cpu", copy=True) for name, p in self.optimizers.parameters.items()
             }
 
-    def _save(self) -> None:
-        weights = {name: parameter.detach() for name, parameter in self.optimizers.parameters.items()}
-        if not nn.utils.get_total_norm(list(weights.values())).isfinite():
+    def _check_weights(self) -> None:
+        if not nn.utils.get_total_norm([weight.detach() for weight in self.optimizers.parameters.values()]).isfinite():
             raise self._diverged()
+
+    def _save(self) -> None:
+        self._check_weights()
+        weights = {name: parameter.detach() for name, parameter in self.optimizers.parameters.items()}
         self.progress.scaler = self.optimizers.scaler.state_dict()
         files = {"weights": weights, "optimizer": self.optimizers.tensors(), "best": self.best_weights}
         state, keep = asdict(self.progress), self.settings.keep_checkpoints
@@ -232,6 +254,8 @@ class Trainer:
         self._load_weights(load_file(path / "weights.safetensors"))
         self.optimizers.load(load_file(path / "optimizer.safetensors"))
         self.best_weights = {name: tensor.clone() for name, tensor in load_file(path / "best.safetensors").items()}
+        if not self.best_weights:  # as in a pretraining checkpoint of format 1
+            self.progress.first_candidate = len(self.progress.evaluations)
         if self.progress.scaler:
             self.optimizers.scaler.load_state_dict(self.progress.scaler)
         log.info(f"Resuming from step {self.progress.step}.")

@@ -10,8 +10,9 @@ from torch import Tensor
 from stylebert.arrays import round_up
 from stylebert.corpus.examples import Examples
 from stylebert.modeling.config import StyleBertConfig
-from stylebert.modeling.packing import IGNORED, Packed, as_index, pack
+from stylebert.modeling.packing import Packed, as_index, pack
 from stylebert.noise.masking import Masker
+from stylebert.text.encoder import IGNORED
 from stylebert.training.batches import Batch
 from stylebert.training.models import training_flops
 

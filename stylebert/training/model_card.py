@@ -4,7 +4,8 @@ from pathlib import PurePath
 from typing import Any
 
 from stylebert.files import to_json
-from stylebert.settings import OPERATIONAL, TrainSettings
+from stylebert.settings.base import OPERATIONAL
+from stylebert.settings.training import TrainSettings
 
 _PATHS = ("corpus", "train", "dev", "words", "readings", "similar_words", "fonts", "init", "model", "vocabulary")
 _CREDITS = """\

@@ -1,44 +1,40 @@
 """Making the model that a run's settings describe."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path, PurePath
+from pickle import UnpicklingError
 from typing import Any
 
 import numpy as np
 import torch
 from safetensors import SafetensorError
-from transformers.utils import logging as transformers_logging
 
+from stylebert.console import log
 from stylebert.errors import InputError
 from stylebert.files import file_digest, model_file
 from stylebert.modeling.channels import CHANNELS
 from stylebert.modeling.config import StyleBertConfig
+from stylebert.modeling.model import quiet_transformers
 from stylebert.modeling.tokenizer import StyleBertTokenizer
-from stylebert.settings import TrainSettings
+from stylebert.settings.training import TrainSettings
 from stylebert.text.encoder import TextEncoder
 from stylebert.training.model_card import model_card
+from stylebert.training.optimizers import OPTIMIZERS
 from stylebert.training.run_folder import RunFolder
-
-
-@contextmanager
-def quiet_transformers() -> Iterator[None]:
-    """Its report on new weights is expected here, and `from_pretrained` refuses a checkpoint that lacks others."""
-    verbosity, bars = transformers_logging.get_verbosity(), transformers_logging.is_progress_bar_enabled()
-    transformers_logging.set_verbosity_error()
-    transformers_logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        transformers_logging.set_verbosity(verbosity)
-        if bars:
-            transformers_logging.enable_progress_bar()
 
 
 def load_config(name: str) -> StyleBertConfig:
     if not model_file(name, "config.json"):
         raise InputError(f"{name}: no config.json, so this is not a model. If it is an unfinished run, resume it.")
-    return StyleBertConfig.from_pretrained(name)
+    try:
+        return StyleBertConfig.from_pretrained(name)
+    except InputError:
+        raise
+    except Exception as error:  # transformers checks each field, with errors of several kinds
+        raise InputError(f"{name}: config.json cannot be read ({_first_line(error)}). Copy it again.") from None
+
+
+def _first_line(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
 
 
 def weights_digest(name: str | None) -> list[str]:
@@ -49,24 +45,46 @@ def weights_digest(name: str | None) -> list[str]:
 
 def load_model(model_class: Any, name: str, config: StyleBertConfig, encoder: TextEncoder, **options: Any) -> Any:
     try:
-        with quiet_transformers():
-            return model_class.from_pretrained(name, config=config, tokenizer=encoder, dtype=torch.float32, **options)
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"{name}: the weights cannot be read ({str(error).splitlines()[0]})") from None
+        return model_class.from_pretrained(name, config=config, tokenizer=encoder, dtype=torch.float32, **options)
+    except InputError:
+        raise
+    except UnpicklingError:  # its own message advises loading the file as code
+        raise InputError(f"{name}: the weights file is damaged, or holds more than weights. Copy it again.") from None
+    except (
+        OSError,
+        SafetensorError,
+        RuntimeError,
+        EOFError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+    ) as error:
+        raise InputError(f"{name}: the weights cannot be read ({_first_line(error)}). Copy the model again.") from None
 
 
 def load_trained(model_class: Any, name: str, config: StyleBertConfig, encoder: TextEncoder) -> Any:
     """For inference, where a head with random weights would give nonsense."""
     if not config.table_shapes:
         config.channels = ["char"]  # a plain BERT's new channels would only add zeros
-    model, report = load_model(model_class, name, config, encoder, output_loading_info=True)
+    with log.muted():  # the only weights that may be missing are not used
+        model, report = load_model(model_class, name, config, encoder, output_loading_info=True)
     if lacking := sorted(key for key in report["missing_keys"] if "embeddings." not in key and "pooler" not in key):
         raise InputError(f"{name}: the model has no trained {lacking[0]}. Give a folder that StyleBERT trained.")
     return model
 
 
+def has_trained_pair_head(model: Any) -> bool:
+    """A run with no pair task saves the head as it was made, with a bias of zero."""
+    return bool(model.cls.seq_relationship.bias.any())
+
+
+def tokenizer_for(model: Any, encoder: TextEncoder) -> StyleBertTokenizer:
+    return StyleBertTokenizer.from_encoder(encoder, model_max_length=model.config.max_position_embeddings)
+
+
 def save_run(run: RunFolder, model: Any, encoder: TextEncoder, data: dict, scores: dict, result: dict) -> None:
-    tokenizer = StyleBertTokenizer.from_encoder(encoder, model_max_length=model.config.max_position_embeddings)
+    tokenizer = tokenizer_for(model, encoder)
     if model.config.fonts:  # the images are in the weights, and a path can name a person
         model.config.fonts = [PurePath(font).name for font in model.config.fonts]
     with quiet_transformers():
@@ -74,12 +92,11 @@ def save_run(run: RunFolder, model: Any, encoder: TextEncoder, data: dict, score
 
 
 def apply_settings(config: StyleBertConfig, settings: TrainSettings) -> None:
-    """Sets the channels and the dropout, and checks the length."""
+    """Sets the channels and the dropout, and checks the length and the optimiser."""
     trained = set(config.table_shapes or ())
     if settings.channels is not None:
         config.channels = list(dict.fromkeys(name.lower() for name in settings.channels))
-    if unknown := [name for name in config.channels if name != "char" and name not in CHANNELS]:
-        raise InputError(f"Unknown channel {unknown[0]!r}. Choose from char, {', '.join(CHANNELS)}.")
+    OPTIMIZERS[settings.optimizer]  # an unknown name fails here, before anything is written
     current = {name: CHANNELS[name].sub_encoder for name in config.channels if name != "char"}
     current |= {name: kind for name, kind in (config.sub_encoders or {}).items() if name in current}
     chosen = settings.sub_encoder or {}

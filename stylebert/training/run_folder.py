@@ -1,25 +1,62 @@
 """The folder of one run: whose it is, what it was started with, and its final model."""
 
+import filecmp
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import yaml
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 
+from stylebert.console import log
 from stylebert.errors import InputError
 from stylebert.files import flush_to_disk, read_stored_json, write_atomically, write_json
-from stylebert.folders import claim
-from stylebert.settings import OPERATIONAL, TrainSettings
+from stylebert.folders import claim, free_name, json_keys, keep_unpublished
+from stylebert.settings.base import OPERATIONAL
+from stylebert.settings.training import FinetuneSettings, TrainSettings
 from stylebert.training.checkpoints import Checkpoints
 from stylebert.training.runtime import Runtime
 
-FORMAT_VERSION = 1
-RUN_FILE, RECIPE_FILE, RESULT_FILE = "run.json", "recipe.yaml", "result.json"
+FORMAT_VERSION = 2
+RUN_FILE, RECIPE_FILE, RESULT_FILE, CARD_FILE = "run.json", "recipe.yaml", "result.json", "README.md"
+WEIGHTS_FILE = "model.safetensors"
+MODEL_FILES = (WEIGHTS_FILE, "config.json", "tokenizer.json", "tokenizer_config.json", "lexicon.json")
+# What is left is the model, its card and its scores.
+UNPUBLISHED = (
+    *("corpus/", "dev/", "report/", "checkpoints/", "tensorboard/", ".partial/", RUN_FILE, RECIPE_FILE),
+    *("similar-words.npz", "errors.jsonl", "flagged-rows.jsonl"),
+)
 # Inputs are compared by content, so they may move.
 _LOCATIONS = frozenset({"corpus", "train", "dev", "words", "readings", "similar_words"})
+
+
+def is_run(folder: Path) -> bool:
+    return {"format_version", "recipe"} <= json_keys(folder / RUN_FILE)
+
+
+def _is_finished(folder: Path) -> bool:
+    return {"steps", "steps_per_epoch"} <= json_keys(folder / RESULT_FILE)
+
+
+def _has_progress(folder: Path) -> bool:
+    return _is_finished(folder) or (folder / WEIGHTS_FILE).exists() or bool(Checkpoints(folder).newest_first())
+
+
+def keep_earlier_defaults(settings: TrainSettings) -> int:
+    """A run keeps the defaults that it began with, whatever a later release would choose. Returns its format."""
+    folder = Path(settings.out)
+    if not (is_run(folder) and _has_progress(folder)):
+        return FORMAT_VERSION
+    stored = read_stored_json(folder / RUN_FILE, FORMAT_VERSION)
+    recipe, defaults = stored["recipe"], stored.get("defaults", ())
+    if stored["format_version"] == 1:  # which did not list them
+        if recipe.get("denoise_layers"):
+            recipe, defaults = recipe | {"objective": "none"}, [*recipe, "objective"]
+        elif isinstance(settings, FinetuneSettings):
+            recipe, defaults = recipe | {"speller": True, "hide": 0.0}, settings.FITTED
+    settings.keep(**{name: recipe[name] for name in defaults if name in recipe})
+    return stored["format_version"]
 
 
 class RunFolder:
@@ -35,35 +72,35 @@ class RunFolder:
         with ExitStack() as held:
 
             def lock() -> None:
-                held.enter_context(claim(run.path, RUN_FILE))
+                held.enter_context(claim(run.path, is_run))
+                keep_unpublished(run.path, UNPUBLISHED)
                 run._record("recipe", run.recipe)
 
+            held.enter_context(runtime.tuned_allocator())
             runtime.on_main(lock)
             yield run
 
     def has_progress(self) -> bool:
-        finished = any((self.path / name).exists() for name in (RESULT_FILE, "model.safetensors"))
-        return finished or bool(Checkpoints(self.path).newest_first())
+        return _has_progress(self.path)
 
     def record_data(self, digests: dict[str, Any]) -> None:
         """The last check of a resumed run. Once it has passed, the resolved recipe is written."""
         self._record("data", digests)
-        recipe = yaml.safe_dump(self.settings.model_dump(mode="json"), allow_unicode=True, sort_keys=False)
-        write_atomically(self.path / RECIPE_FILE, recipe)
+        write_atomically(self.path / RECIPE_FILE, self.settings.to_yaml())
 
     def _record(self, section: str, values: dict[str, Any]) -> None:
         path = self.path / RUN_FILE
         stored = read_stored_json(path, FORMAT_VERSION) if path.exists() else {}
-        if self.has_progress():
-            # A setting that a later release added is not in an older record, and is no difference.
-            changed = {name: old for name, old in stored.get(section, {}).items() if values.get(name, old) != old}
-            if changed and section == "data":
-                self.refuse(f"the contents of {' and '.join(changed)} have changed")
-            if changed:
-                self.refuse(
-                    "; ".join(f"{name} was {old}, now {values[name]}" for name, old in list(changed.items())[:4])
-                )
-        write_json(path, stored | {"format_version": FORMAT_VERSION, section: values})
+        if not self.has_progress():
+            defaults = sorted(self.recipe.keys() - self.settings.given() - {"task"})
+            write_json(path, stored | {"format_version": FORMAT_VERSION, section: values, "defaults": defaults})
+            return
+        # A setting that a later release added is not in an older record, and is no difference.
+        changed = {name: old for name, old in stored.get(section, {}).items() if values.get(name, old) != old}
+        if changed and section == "data":
+            self.refuse(f"the contents of {' and '.join(changed)} have changed")
+        if changed:
+            self.refuse("; ".join(f"{name} was {old}, now {values[name]}" for name, old in list(changed.items())[:4]))
 
     def refuse(self, difference: str) -> None:
         raise InputError(
@@ -71,8 +108,25 @@ class RunFolder:
         )
 
     def result(self) -> dict[str, Any] | None:
-        """What the run reported, if it has finished."""
-        return read_stored_json(self.path / RESULT_FILE) if (self.path / RESULT_FILE).exists() else None
+        """What the run reported, if it has finished and its model is still whole."""
+        if not _is_finished(self.path):
+            return None
+        if not (fault := self._model_fault()):
+            log.info(f"{self.path} has already finished.")
+            return read_stored_json(self.path / RESULT_FILE)
+        if not Checkpoints(self.path).newest_first():
+            raise InputError(f"{self.path}: the run had finished, but {fault}. Restore it, or give another --out.")
+        log.warning(f"{self.path}: {fault}, so the model is saved again from the last checkpoint.")
+        return None
+
+    def _model_fault(self) -> str | None:
+        if missing := [name for name in MODEL_FILES if not (self.path / name).is_file()]:
+            return f"{missing[0]} is missing"
+        try:
+            with safe_open(self.path / WEIGHTS_FILE, "pt"):
+                return None
+        except SafetensorError:
+            return f"{WEIGHTS_FILE} is damaged"
 
     def finish(self, model: Any, tokenizer: Any, card: str, result: dict[str, Any]) -> None:
         """The weights arrive after all that they need, and the result last, so a folder that loads is whole."""
@@ -81,15 +135,27 @@ class RunFolder:
         try:
             model.save_pretrained(partial)
             tokenizer.save_pretrained(partial)
-            (partial / "README.md").write_text(card, encoding="utf-8")
-            for path in sorted(partial.iterdir(), key=lambda path: path.suffix == ".safetensors"):
+            (partial / CARD_FILE).write_text(card, encoding="utf-8")
+            write_json(partial / RESULT_FILE, result)
+            for path in sorted(partial.iterdir(), key=lambda p: (p.name == RESULT_FILE, p.suffix == ".safetensors")):
                 flush_to_disk(path)
                 shutil.copymode(self.path / RUN_FILE, path)  # safetensors makes its files private
-                path.replace(self.path / path.name)
+                path.replace(self._place_for(path))
         except (OSError, SafetensorError) as error:
             raise InputError(
                 f"{self.path}: the model could not be saved ({error}). Free some space and run again."
             ) from None
         finally:
             shutil.rmtree(partial, ignore_errors=True)
-        write_json(self.path / RESULT_FILE, result)
+
+    def _place_for(self, new: Path) -> Path:
+        """A file of that name may be the user's. Their README stays, and any other makes way under a new name."""
+        place = self.path / new.name
+        is_own_result = new.name == RESULT_FILE and _is_finished(self.path)
+        if not place.exists() or is_own_result or filecmp.cmp(new, place, shallow=False):
+            return place
+        if new.name == CARD_FILE:
+            log.warning(f"{place} is kept as it is. The model card is {(card := free_name(place)).name}.")
+            return card
+        log.warning(f"{place} was in the way, and is now {place.rename(free_name(place)).name}.")
+        return place

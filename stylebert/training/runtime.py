@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -9,10 +10,11 @@ import torch
 import torch.distributed as dist
 from accelerate import Accelerator, DistributedDataParallelKwargs
 
+from stylebert.allocator import reusing_freed_memory
 from stylebert.console import log
 from stylebert.errors import InputError
-from stylebert.settings import DeviceSettings
-from stylebert.training.hardware import autocast, choose_device, choose_dtype, reuse_freed_memory
+from stylebert.settings.shared import DeviceSettings
+from stylebert.training.hardware import autocast, choose_device, choose_dtype
 
 Result = TypeVar("Result")
 # Rank 0 may prepare a corpus for hours while the others wait.
@@ -43,8 +45,6 @@ class Runtime:
         self.device = self.accelerator.device if self.world_size > 1 and not on_cpu else choose_device(settings)
         self.dtype = choose_dtype(settings, self.device)
         self._hosts: Any = dist.new_group(backend="gloo", timeout=WAIT_FOR_MAIN) if self.world_size > 1 else None
-        if on_cpu:
-            reuse_freed_memory()
         log.info(f"World size {self.world_size}, on {self.device.type}, in {str(self.dtype).removeprefix('torch.')}.")
 
     @staticmethod
@@ -55,6 +55,9 @@ class Runtime:
                     f"{count} processes were started ({name}), but this one sees {world_size}, so each would train "
                     "alone. Start the job with torchrun or accelerate launch, once for each machine."
                 )
+
+    def tuned_allocator(self) -> AbstractContextManager[None]:
+        return reusing_freed_memory() if self.device.type == "cpu" else nullcontext()
 
     def autocast(self) -> torch.autocast:
         return autocast(self.device, self.dtype)

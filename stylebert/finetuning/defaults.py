@@ -1,0 +1,64 @@
+"""The settings that a user leaves open, fitted to the model, the task and the number of rows.
+
+A task's `recipe` holds what suits BERT-base. docs/finetuning.md has the rules and the runs behind them.
+"""
+
+import math
+
+from stylebert.modeling.config import StyleBertConfig
+from stylebert.settings.training import FinetuneSettings
+from stylebert.tasks.base import Task
+
+BASE_WIDTH, MINI_WIDTH = 768, 256
+MAX_LENGTH, MAX_EPOCHS = 512, 20
+# However few the rows, a run needs about this many steps. A model that knows less needs more.
+BERT_STEPS, OWN_STEPS = 100, 600
+LONG_RUN_STEPS = 5000  # beyond these, further epochs add little
+
+
+def _learnt_with_muon(config: StyleBertConfig) -> bool:
+    """Format 1 did not record the optimiser. There, Muon and rotary positions were the defaults for a new model."""
+    return config.pretrained_with == "muon" or (config.pretrained_with is None and config.positions == "rotary")
+
+
+def _is_small_and_own(config: StyleBertConfig) -> bool:
+    return config.pretrained_length is not None and config.hidden_size < BASE_WIDTH
+
+
+def fit_to_model(settings: FinetuneSettings, task: type[Task], config: StyleBertConfig) -> None:
+    settings.default_to(max_length=min(MAX_LENGTH, config.max_position_embeddings), batch_size=task.recipe.batch_size)
+    settings.fill_none(speller=not task.per_token)  # it reads names as typos, which costs where spans are the answer
+    if getattr(settings, "freeze_encoder", False):
+        settings.default_to(learning_rate=3e-3, pooling="mean", patience=10)
+        return
+    if config.pretrained_length is not None:  # with no pair task, nothing has taught [CLS] to sum up a text
+        settings.default_to(pooling="mean")
+    if _is_small_and_own(config):
+        settings.default_to(hide=0.1)
+    if _learnt_with_muon(config) or _is_small_and_own(config):
+        settings.default_to(optimizer="muon")
+    narrowing = BASE_WIDTH / config.hidden_size
+    if settings.optimizer == "muon":
+        scale = min(MINI_WIDTH / config.hidden_size, 1.0) ** 2
+        if "learning_rate" not in settings.given():
+            settings.default_to(learning_rate=_rounded(1e-3 * scale), embedding_learning_rate=_rounded(3e-3 * scale))
+        # Someone who lowers the one rate that most programs have means the whole model to move less.
+        settings.default_to(muon_learning_rate=_rounded(min(3 * settings.learning_rate, 0.02)))
+    else:
+        settings.default_to(learning_rate=_rounded(min(task.recipe.learning_rate * narrowing**2, 5e-4)))
+
+
+def fit_to_data(settings: FinetuneSettings, task: Task, config: StyleBertConfig, rows: int) -> None:
+    steps_per_epoch = math.ceil(rows / settings.batch_size)
+    if not settings.has_budget:
+        wanted_steps = OWN_STEPS if _is_small_and_own(config) else BERT_STEPS
+        epochs = task.recipe.epochs + _is_small_and_own(config)
+        epochs = min(epochs, max(2, math.ceil(LONG_RUN_STEPS / steps_per_epoch)))
+        epochs = max(epochs, min(math.ceil(wanted_steps / steps_per_epoch), MAX_EPOCHS))
+        settings.fill_none(epochs=40 if getattr(settings, "freeze_encoder", False) else epochs)
+    # The rate falls to the end of the run, and the last epochs are often the best.
+    settings.default_to(patience=max(3, math.ceil((settings.epochs or 0) / 2)))
+
+
+def _rounded(rate: float) -> float:
+    return float(f"{rate:.2g}")

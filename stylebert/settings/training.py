@@ -1,0 +1,190 @@
+"""The settings of pretraining and fine-tuning."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from stylebert.console import log
+from stylebert.errors import InputError
+from stylebert.settings.base import (
+    Count,
+    Data,
+    Length,
+    Name,
+    Names,
+    Paths,
+    Positive,
+    Seed,
+    Settings,
+    SeveralData,
+    Share,
+    setting,
+    split_pairs,
+)
+from stylebert.settings.commands import CorpusSettings
+from stylebert.settings.shared import (
+    WORKERS_HELP,
+    ColumnSettings,
+    DeviceSettings,
+    LexiconSettings,
+    MaskingSettings,
+    Workers,
+)
+
+SIZES = {"tiny": (2, 128), "mini": (4, 256), "base": (12, 768), "large": (24, 1024)}  # layers, width
+
+
+class _Budget(Settings):
+    HEADING = "length of the run"
+    steps: Count | None = setting(None, "stop after this many optimiser steps")
+    epochs: Count | None = setting(None, "stop after this many passes over the data")
+    minutes: Positive | None = setting(None, "stop after this much training time; the schedule follows the clock")
+    batch_size: Count = setting(32, "examples in one step, over all processes")
+    max_length: Length = setting(128, "most tokens in an example")
+    seed: Seed = setting(0, "fixes initial weights, data order, masks and dropout")
+
+    @property
+    def has_budget(self) -> bool:
+        return bool(self.steps or self.epochs or self.minutes)
+
+
+class _Model(Settings):
+    HEADING = "the model"
+    channels: Names | None = setting(None, "of char,pinyin,wubi,chaizi,font (default: the model's, or the first four)")
+    sub_encoder: Annotated[str | dict[str, str], BeforeValidator(split_pairs)] | None = setting(
+        None, "for new channels: textcnn (default), rnn, or one each, like pinyin=rnn,wubi=textcnn"
+    )
+    fonts: Paths | None = setting(None, "font files for the font channel")
+    dropout: Share | None = setting(None, "on hidden states (default: the starting model's; 0 for a new model)")
+    attention_dropout: Share | None = setting(None, "on attention weights (default: as --dropout)")
+
+
+class _Optimizer(Settings):
+    HEADING = "the optimiser"
+    optimizer: str = setting("adamw", "adamw, or muon for the encoder's matrices beside AdamW for the rest")
+    learning_rate: Positive = setting(3e-5, "AdamW's peak rate")
+    muon_learning_rate: Positive = setting(0.01, "Muon's peak rate")
+    embedding_learning_rate: Positive | None = setting(None, "the peak rate of the token and symbol tables")
+    channel_learning_rate: Positive | None = setting(None, "the peak rate of the feature channels' other weights")
+    weight_decay: Annotated[float, Field(ge=0)] = setting(0.01, "on matrices, not on biases and norms")
+    adam_beta2: Share = setting(0.999, "AdamW's second-moment decay")
+    schedule: Literal["linear", "cosine", "trapezoid", "constant"] = setting("linear", "the rate after warm-up")
+    warmup: Share = setting(0.1, "the share of the run in which the rate rises")
+    clip: Annotated[float, Field(ge=0)] = setting(1.0, "the largest gradient norm; 0 turns clipping off")
+
+
+class _Hardware(DeviceSettings):
+    micro_batch_size: Count | None = setting(None, "most examples that a device takes at once; the rest accumulate")
+    compile: bool | None = setting(None, "use torch.compile (default: for pretraining on a GPU)")
+    activation_checkpointing: bool = setting(False, "recompute activations to save memory")
+    workers: Workers = setting(None, WORKERS_HELP)
+    peak_tflops: Positive | None = setting(None, "one device's peak, for FLOP utilisation (default: known GPUs)")
+
+
+class TrainSettings(_Hardware, _Optimizer, _Model, _Budget, LexiconSettings):
+    HEADING = "saving and logging"
+    out: Name = setting(..., "the run's folder; the same command again resumes it")
+    save_every: Count = setting(1000, "steps between checkpoints")
+    keep_checkpoints: Annotated[int, Field(ge=2)] = setting(3, "how many checkpoints to keep")
+    log_every: Count = setting(20, "steps between TensorBoard records")
+
+    @classmethod
+    def shown_default(cls, name: str) -> str | None:
+        unset = {"embedding_learning_rate": "as --learning-rate", "channel_learning_rate": "as --learning-rate"}
+        return unset.get(name) or super().shown_default(name)
+
+
+class PretrainSettings(MaskingSettings, TrainSettings, CorpusSettings):
+    """Some defaults depend on whether the run starts from a checkpoint or a new model, and on its size."""
+
+    HEADING = "pretraining"
+    BY_START: ClassVar[dict[str, dict[str, Any]]] = {
+        "init": {"learning_rate": 5e-5, "channel_learning_rate": 1e-3},
+        "new": {"masking": "char", "mask_rate": 0.3, "optimizer": "muon", "schedule": "trapezoid", "warmup": 0.05},
+        "tiny": {"batch_size": 16, "learning_rate": 5e-4, "embedding_learning_rate": 6e-3, "muon_learning_rate": 0.02},
+        "mini": {"batch_size": 16, "learning_rate": 5e-4, "embedding_learning_rate": 5e-3},
+        "base": {"batch_size": 64, "learning_rate": 2e-4, "embedding_learning_rate": 2e-3, "muon_learning_rate": 5e-3},
+        "large": {"batch_size": 64, "learning_rate": 1e-4, "embedding_learning_rate": 1e-3, "muon_learning_rate": 3e-3},
+    }
+
+    init: Name | None = setting(None, "continue from this BERT or StyleBERT model")
+    size: Literal["tiny", "mini", "base", "large"] | None = setting(None, "the size of a new model (default: mini)")
+    vocabulary: Name | None = setting(None, "a new model takes this model's vocabulary (default: from the corpus)")
+    positions: Literal["absolute", "rotary"] | None = setting(None, "of a new model (default: rotary)")
+    objective: str = setting("mlm", "what is learnt: mlm fills in masked text; none trains nothing, for --speller")
+    feature_logits: bool | None = setting(None, "tokens' output embeddings include their features")
+    pair_task: Literal["none", "nsp", "sop"] = setting("none", "next-sentence or sentence-order prediction")
+    speller: bool | None = setting(
+        None,
+        "read each character as a mix of those that it may be a typo for, by the corpus's counts (default: as --init)",
+    )
+    dev: SeveralData | None = setting(None, "held-out text (default: the last 1% of the corpus, up to 250,000 tokens)")
+    eval_every: Count | None = setting(None, "steps between held-out scores (default: 1000, or less on a small corpus)")
+
+    @classmethod
+    def shown_default(cls, name: str) -> str | None:
+        starts = {"init": "with --init", "new": "for a new model"}
+        varying = [f"{v[name]} {starts.get(start, f'for {start}')}" for start, v in cls.BY_START.items() if name in v]
+        usual = super().shown_default(name)
+        is_always_set = name in cls.BY_START["init"] and name in cls.BY_START["mini"]
+        return "; ".join([*varying, *[f"else {usual}"] * (not is_always_set)]) if varying else usual
+
+    @classmethod
+    def _defaults_in_format_1(cls, recipe: dict[str, Any]) -> dict[str, Any]:
+        """Those that equal what the recipe's start and masking give."""
+        if not {"out", "keep_checkpoints", "denoise_layers"} <= recipe.keys():
+            return {}
+        causes = {name: recipe.get(name) for name in ("corpus", "out", "init", "size", "masking")}
+        try:
+            plain = cls.resolve(**causes).model_dump(mode="json")
+        except InputError:  # the caller meets the same fault, and names the file
+            return {}
+        return {name: value for name, value in plain.items() if name not in causes}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate_denoising(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Format 1 had an objective whose settings would harm a model if they were used for masked text."""
+        values = dict(values)
+        if values.pop("denoise_layers", None):
+            log.warning("Denoising has been removed, so this run trains nothing. See CHANGELOG.md.")
+            values["objective"] = "none"
+        return values
+
+    @model_validator(mode="after")
+    def _fill_defaults(self) -> Self:
+        if self.init:
+            if clash := [name for name in ("size", "vocabulary") if getattr(self, name)]:
+                raise ValueError(f"--init and --{clash[0]} exclude each other: the checkpoint decides that.")
+            self.default_to(**self.BY_START["init"])
+        elif self.objective == "none":
+            raise ValueError("--objective none trains nothing, so it needs a model to start from (--init).")
+        else:
+            self.fill_none(size="mini", positions="rotary", dropout=0.0)
+            self.default_to(**self.BY_START["new"] | self.BY_START[str(self.size)])
+        if not self.has_budget:
+            self.fill_none(**{"steps": 3400, "epochs": 40} if self.size in ("tiny", "mini") else {"epochs": 3})
+        return self
+
+
+class FinetuneSettings(TrainSettings, ColumnSettings):
+    """What every task takes. `finetuning.defaults` chooses those in `FITTED` that the user leaves open."""
+
+    HEADING = "fine-tuning"
+    FITTED: ClassVar[tuple[str, ...]] = (
+        *("epochs", "batch_size", "optimizer", "learning_rate", "muon_learning_rate", "embedding_learning_rate"),
+        *("patience", "max_length", "pooling", "max_answer_length", "speller", "hide"),
+    )
+
+    model: Name = setting(..., "a StyleBERT folder or any BERT checkpoint")
+    train: Data = setting(..., "the labelled file or hub data set")
+    dev: Data | None = setting(None, "picks the best epoch (default: split off --dev-share of --train)")
+    dev_share: Share = setting(0.1, "of --train, when there is no --dev; 0 trains on all and keeps the last epoch")
+    patience: Count = setting(3, "stop after this many epochs without a better dev score")
+    typos: Share = setting(0.0, "the share of training characters swapped for sound-alikes, drawn afresh each epoch")
+    hide: Share = setting(0.0, "the share of training tokens shown as [MASK], so that rows are not memorised")
+    speller: bool | None = setting(None, "keep the model's speller, if it has one")
+
+    @classmethod
+    def shown_default(cls, name: str) -> str | None:
+        return "by the model and the data" if name in cls.FITTED else super().shown_default(name)
