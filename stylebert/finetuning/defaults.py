@@ -12,7 +12,7 @@ from stylebert.tasks.base import Task
 BASE_WIDTH, MINI_WIDTH = 768, 256
 MAX_LENGTH, MAX_EPOCHS = 512, 20
 # However few the rows, a run needs about this many steps. A model that knows less needs more.
-BERT_STEPS, OWN_STEPS = 100, 600
+BERT_STEPS, OWN_STEPS = 100, 800
 LONG_RUN_STEPS = 5000  # beyond these, further epochs add little
 
 
@@ -34,7 +34,7 @@ def fit_to_model(settings: FinetuneSettings, task: type[Task], config: StyleBert
     if config.pretrained_length is not None:  # with no pair task, nothing has taught [CLS] to sum up a text
         settings.default_to(pooling="mean")
     if _is_small_and_own(config):
-        settings.default_to(hide=0.1)
+        settings.default_to(hide=0.1, weight_decay=0.1)
     if _learnt_with_muon(config) or _is_small_and_own(config):
         settings.default_to(optimizer="muon")
     narrowing = BASE_WIDTH / config.hidden_size
@@ -43,7 +43,7 @@ def fit_to_model(settings: FinetuneSettings, task: type[Task], config: StyleBert
         if "learning_rate" not in settings.given():
             settings.default_to(learning_rate=_rounded(1e-3 * scale), embedding_learning_rate=_rounded(3e-3 * scale))
         # Someone who lowers the one rate that most programs have means the whole model to move less.
-        settings.default_to(muon_learning_rate=_rounded(min(3 * settings.learning_rate, 0.02)))
+        settings.default_to(muon_learning_rate=_rounded(min(6 * settings.learning_rate, 0.01)))
     else:
         settings.default_to(learning_rate=_rounded(min(task.recipe.learning_rate * narrowing**2, 5e-4)))
 

@@ -223,6 +223,13 @@ NER = {
         ["--columns", "_,text,label"],
         "她在武汉",
     ),
+    "a title, quotes and the tag first": (
+        "a.csv",
+        '标注\n"tag";"char"\n"O";"她"\nO;";"\nB-LOC;武\nI-LOC;汉\n;\n',
+        [],
+        "她;武汉",
+    ),
+    "a comma as a token": ("a.csv", "她,O\n,,O\n武,B-LOC\n汉,I-LOC\n", [], "她,武汉"),
     "tags with the role last": ("a.txt", "她\tO\n在\tO\n武\tLOC-B\n汉\tLOC-I\n", [], "她在武汉"),
     "a sentence and its tags": ("a.tsv", "text\tlabel\n她在武汉\tO O B-LOC I-LOC\n", [], "她在武汉"),
     "the same with commas": ("a.csv", "text,label\n她在武汉,O O B-LOC I-LOC\n", [], "她在武汉"),
