@@ -203,7 +203,7 @@ def finetune(
     muon_learning_rate: float = ...,
     embedding_learning_rate: float | None = ...,
     channel_learning_rate: float | None = ...,
-    weight_decay: float = 0.01,
+    weight_decay: float = ...,
     adam_beta2: float = 0.999,
     schedule: Literal["linear", "cosine", "trapezoid", "constant"] = "linear",
     warmup: float = 0.1,
@@ -245,36 +245,35 @@ def finetune(
         train: the labelled file or hub data set (required, here or in `config`)
         columns: the file's columns in order (text,label; _ skips one), or their names (text=NAME,label=NAME)
         separator: what stands between columns, such as tab, space or '##' (default: found in the file)
-        max_length: most tokens in an example (default: fitted to the model, the task and the data)
+        max_length: most tokens in an example (default: by the model and the data)
         seed: fixes initial weights, data order, masks and dropout (default: 0)
         multi_label: a row has a list of labels, or labels joined by , ; | # (default: detect)
         skip_labels: labels that mean `not labelled` (default: - among NLI labels)
         decimal_labels: labels such as 0.5 and 4.2 are classes, not scores
-        pooling: how the tokens become one vector (default: fitted to the model, the task and the data)
+        pooling: how the tokens become one vector (default: by the model and the data)
         layer: the layer that is pooled: 0 is the embedding and -1 the last (default: -1)
         head: one layer or two (default: linear)
         freeze_encoder: train only the head, on features computed once
         words: extra words, in jieba's dictionary format
         readings: readings that override the lexicon's, as lines like `银行 yin2 hang2`
         steps: stop after this many optimiser steps
-        epochs: stop after this many passes over the data (default: fitted to the model, the task and the data)
+        epochs: stop after this many passes over the data (default: by the model and the data)
         minutes: stop after this much training time; the schedule follows the clock
-        batch_size: examples in one step, over all processes (default: fitted to the model, the task and the
-            data)
+        batch_size: examples in one step, over all processes (default: by the model and the data)
         channels: of char,pinyin,wubi,chaizi,font (default: the model's, or the first four)
         sub_encoder: for new channels: textcnn (default), rnn, or one each, like pinyin=rnn,wubi=textcnn
         fonts: font files for the font channel
         dropout: on hidden states (default: the starting model's; 0 for a new model)
         attention_dropout: on attention weights (default: as --dropout)
-        optimizer: adamw, or muon for the encoder's matrices beside AdamW for the rest (default: fitted to the
-            model, the task and the data)
-        learning_rate: AdamW's peak rate (default: fitted to the model, the task and the data)
-        muon_learning_rate: Muon's peak rate (default: fitted to the model, the task and the data)
-        embedding_learning_rate: the peak rate of the token and symbol tables (default: fitted to the model, the
-            task and the data)
+        optimizer: adamw, or muon for the encoder's matrices beside AdamW for the rest (default: by the model
+            and the data)
+        learning_rate: AdamW's peak rate (default: by the model and the data)
+        muon_learning_rate: Muon's peak rate (default: by the model and the data)
+        embedding_learning_rate: the peak rate of the token and symbol tables (default: by the model and the
+            data)
         channel_learning_rate: the peak rate of the feature channels' other weights (default: as --learning-
             rate)
-        weight_decay: on matrices, not on biases and norms (default: 0.01)
+        weight_decay: on matrices, not on biases and norms (default: by the model and the data)
         adam_beta2: AdamW's second-moment decay (default: 0.999)
         schedule: the rate after warm-up (default: linear)
         warmup: the share of the run in which the rate rises (default: 0.1)
@@ -291,19 +290,18 @@ def finetune(
         log_every: steps between TensorBoard records (default: 20)
         dev: picks the best epoch (default: split off --dev-share of --train)
         dev_share: of --train, when there is no --dev; 0 trains on all and keeps the last epoch (default: 0.1)
-        patience: stop after this many epochs without a better dev score (default: fitted to the model, the task
-            and the data)
+        patience: stop after this many epochs without a better dev score (default: by the model and the data)
         typos: the share of training characters swapped for sound-alikes, drawn afresh each epoch (default: 0.0)
-        hide: the share of training tokens shown as [MASK], against learning the rows by heart (default: fitted
-            to the model, the task and the data)
-        speller: keep the model's speller, if it has one (default: fitted to the model, the task and the data)
+        hide: the share of training tokens shown as [MASK], so that rows are not memorised (default: by the
+            model and the data)
+        speller: keep the model's speller, if it has one (default: by the model and the data)
         overlap: tokens shared by two windows of a long text, at most half (default: 128)
         text_field: the field or column that holds raw text (default: text, content, ...)
         documents: what a document is in plain text (default: auto)
         pairs: how pairs are cut from raw text (default: sentences)
         window: with --pairs window, the characters that are split in half (default: 44)
-        max_answer_length: in tokens (default: 64, or the longest training answer) (default: fitted to the
-            model, the task and the data)
+        max_answer_length: in tokens (default: 64, or the longest training answer) (default: by the model and
+            the data)
         entities: how the model is shown the two entities (default: markers)
         no_relation: the label that F1 leaves out (default: NA, unknown, other, ...)
     """

@@ -1,6 +1,9 @@
 import json
+import re
+import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -128,6 +131,23 @@ def write(path, content, encoding="utf-8"):
         content = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in content)
     path.write_bytes(content.encode(encoding))
     return path
+
+
+def run_examples(page, retired=()):
+    """Runs a page's `bash` and `python` blocks. One that starts with `# name.ext` is saved under that name instead.
+
+    `sh` blocks need a cluster or your data, and `text` blocks are output.
+    """
+    blocks = re.findall(r"^```(\w*)\n(.*?)^```", page, re.M | re.S)
+    assert blocks
+    for language, code in blocks:
+        if named := re.match(r"# (\w+\.\w+)\n", code):
+            write(Path(named[1]), code)
+        elif language == "python":
+            exec(code, {})
+        elif language == "bash":
+            for line in code.splitlines():
+                assert any(flag in line for flag in retired) or main(shlex.split(line)[1:]) == 0, line
 
 
 def run_command(*arguments, **options):

@@ -10,7 +10,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from conftest import run_command
+from conftest import run_command, run_examples
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
@@ -131,3 +131,12 @@ def test_a_model_fine_tunes_with_its_readings(expected):
 
 def test_a_study_gives_its_results_again(expected):
     assert ablate("study.yaml", out="study") == expected["study"]
+
+
+@pytest.mark.parametrize("commit", RELEASES.values(), ids=RELEASES)
+def test_the_examples_in_a_releases_manual_still_run(commit, tmp_path, monkeypatch):
+    (tmp_path / "resources").symlink_to(ROOT / "resources")
+    monkeypatch.chdir(tmp_path)
+    for name in ("text", "pretraining", "finetuning", "typos", "python", "studies", "architecture"):
+        page = run_command("git", "show", f"{commit}:docs/{name}.md", cwd=ROOT, check=True).stdout
+        run_examples(page, retired=["--denoise-layers"])  # see CHANGELOG.md

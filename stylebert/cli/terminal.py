@@ -35,7 +35,9 @@ def _short(value: Any) -> str:
     if isinstance(value, bool) or value is None:
         return {True: "yes", False: "no", None: ""}[value]
     if isinstance(value, int | float):
-        return f"{value:,}" if isinstance(value, int) else f"{value:.3f}" if abs(value) > 1e-3 else f"{value:.2g}"
+        return (
+            f"{value:,}" if isinstance(value, int) else f"{value:.3f}" if not 0 < abs(value) < 1e-3 else f"{value:.2g}"
+        )
     if isinstance(value, dict):
         if "candidates" in value:  # a mask
             return ", ".join(f"{one['token']} {one['probability']:.2f}" for one in value["candidates"])

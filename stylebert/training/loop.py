@@ -166,10 +166,9 @@ class Trainer:
         length = (
             f"{settings.minutes:g} minutes" if self.total_steps == UNBOUNDED_STEPS else f"{self.total_steps:,} steps"
         )
-        rates = ", ".join(dict.fromkeys(f"{peak:g}" for _, peak in self.optimizers.peaks))
         return (
-            f"Training for {length} of {settings.batch_size} examples ({self.steps.per_epoch:,} steps an epoch), "
-            f"with {settings.optimizer} at peak rates of {rates}."
+            f"Training with {settings.optimizer} for {length} of {settings.batch_size} examples; "
+            f"an epoch is {self.steps.per_epoch:,}. recipe.yaml has every setting."
         )
 
     def effort(self) -> dict[str, int]:

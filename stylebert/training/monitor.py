@@ -5,6 +5,8 @@ from typing import Any
 
 from stylebert.console import log, progress_bar
 
+SHOWN_SCORES = 2  # the rest go to TensorBoard and the result
+
 
 class Monitor:
     """Only the main process's monitor writes."""
@@ -36,8 +38,8 @@ class Monitor:
     def evaluation(self, values: dict[str, Any], step: int) -> None:
         self.scalars("dev", values, step)
         self.bar.clear()
-        shown = ", ".join(f"{name} {value:.4f}" for name, value in values.items() if isinstance(value, float))
-        log.info(f"Step {step}, dev: {shown}")
+        scores = [f"{name} {value:.4f}" for name, value in values.items() if isinstance(value, float)]
+        log.info(f"Step {step}, dev: {', '.join(scores[:SHOWN_SCORES])}")
 
     def close(self) -> None:
         self.bar.close()
