@@ -14,6 +14,8 @@ _MODULES = {
     "evaluate": "inference.evaluate",
     "Predictor": "inference.predictor",
     "embed": "inference.predictor",
+    "correct": "correction.corrector",
+    "Corrector": "correction.corrector",
     "export": "inference.export",
     "ablate": "studies.run",
     "load_plugin": "registry",

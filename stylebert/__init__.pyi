@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from stylebert.correction.corrector import Corrector as _Corrector
 from stylebert.errors import InputError as InputError
 from stylebert.inference.predictor import Predictor as _Predictor
 from stylebert.modeling.config import StyleBertConfig as StyleBertConfig
@@ -373,6 +374,55 @@ def embed(
         device: auto uses a GPU if there is one (default: auto)
         precision: auto uses bf16 where the hardware has it (default: auto)
     """
+
+def correct(
+    texts: Any,
+    model: str | Path = "google-bert/bert-base-chinese",
+    *,
+    device: Literal["auto", "cpu"] = "auto",
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto",
+    threshold: float = 0.5,
+    protect: str | Path | Sequence[str] | None = None,
+    corrections: str | Path | Mapping[str, str] | None = None,
+    channels: str | Sequence[str] | None = None,
+    fonts: str | Path | Sequence[str | Path] | None = None,
+) -> Any:
+    """Corrects the spelling of a string, a list of them or a table. To load the model only once, use `Corrector`.
+
+    Args:
+        device: auto uses a GPU if there is one (default: auto)
+        precision: auto uses bf16 where the hardware has it (default: auto)
+        threshold: the probability from which an edit is made (default: 0.5)
+        protect: names and terms that must stay, or a file with one on each line
+        corrections: your own, as a file of lines like `因该 应该`
+        channels: those that say how alike characters are (default: the model's); char is none
+        fonts: font files for the font channel
+    """
+
+class Corrector(_Corrector):
+    def __init__(
+        self,
+        model: str | Path = "google-bert/bert-base-chinese",
+        *,
+        device: Literal["auto", "cpu"] = "auto",
+        precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto",
+        threshold: float = 0.5,
+        protect: str | Path | Sequence[str] | None = None,
+        corrections: str | Path | Mapping[str, str] | None = None,
+        channels: str | Sequence[str] | None = None,
+        fonts: str | Path | Sequence[str | Path] | None = None,
+    ) -> None:
+        """Loads bert-base-chinese, or another pretrained BERT or StyleBERT.
+
+        Args:
+            device: auto uses a GPU if there is one (default: auto)
+            precision: auto uses bf16 where the hardware has it (default: auto)
+            threshold: the probability from which an edit is made (default: 0.5)
+            protect: names and terms that must stay, or a file with one on each line
+            corrections: your own, as a file of lines like `因该 应该`
+            channels: those that say how alike characters are (default: the model's); char is none
+            fonts: font files for the font channel
+        """
 
 def export(
     config: str | Path | None = None,

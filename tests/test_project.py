@@ -26,13 +26,14 @@ LAYERS = [
     "training",
     "tasks",
     "inference",
+    "correction",
     "finetuning",
     "pretraining",
     "studies",
     "cli",
 ]
 # Later pages use the models that earlier ones train.
-PAGES = ["text", "pretraining", "finetuning", "typos", "python", "studies", "extending"]
+PAGES = ["text", "pretraining", "finetuning", "typos", "correction", "python", "studies", "extending"]
 
 
 def test_imports_point_one_way():

@@ -30,13 +30,12 @@ def definition(name: str, function) -> str:
 
 
 def stub() -> str:
-    imports, parts = ["from stylebert.inference.predictor import Predictor as _Predictor"], []
+    imports, parts = [], []
     for name in stylebert.__all__:
         public = getattr(stylebert, name)
-        if name == "Predictor":
-            parts.append(
-                "class Predictor(_Predictor):\n" + textwrap.indent(definition("__init__", public.__init__), "    ")
-            )
+        if hasattr(public.__init__, "__signature__"):
+            imports.append(f"from {public.__module__} import {name} as _{name}")
+            parts.append(f"class {name}(_{name}):\n" + textwrap.indent(definition("__init__", public.__init__), "    "))
         elif hasattr(public, "__signature__"):
             parts.append(definition(name, public))
         else:

@@ -38,6 +38,9 @@ COMMANDS = {
         "--model runs/classify --data new.csv --out labelled.xlsx",
         "[TEXT ...]",
     ),
+    "correct": Command(
+        commands.CorrectSettings, "correct wrong characters, with no training", "少先队员因该为老人让坐", "[TEXT ...]"
+    ),
     "ablate": Command(
         commands.AblateSettings, "run variants over seeds and compare them", "study.yaml --out runs/study", "STUDY.yaml"
     ),
@@ -48,7 +51,7 @@ COMMANDS = {
 CORPUS = "corpus"  # what `preview` takes in place of a task
 _TAKES_SEVERAL = ("corpus", "fonts")
 _METAVARS = {"out": "PATH", "model": "MODEL", "init": "MODEL", "vocabulary": "MODEL", "report": "FOLDER"}
-_METAVARS |= dict.fromkeys(("train", "dev", "data", "words", "readings", "similar_words"), "FILE")
+_METAVARS |= dict.fromkeys(("train", "dev", "data", "words", "readings", "similar_words", "corrections"), "FILE")
 _FIRST_HEADINGS = ("pretraining", "fine-tuning", "the task", "options", "reading the data", "length of the run")
 
 

@@ -4,13 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from stylebert.console import log
+from stylebert.correction.corrector import correct
 from stylebert.files import resource
 from stylebert.finetuning.run import finetune
 from stylebert.inference.predictor import Predictor
 from stylebert.pretraining.run import pretrain
-from stylebert.settings.commands import DemoSettings
+from stylebert.settings.commands import BERT, DemoSettings
 
-BERT = "google-bert/bert-base-chinese"
+MISTYPED = "少先队员因该为老人让坐"
 MASKED = ["北京是中国的首[MASK]，也是一座古城。", "今天天[MASK]很好。", "她从小就喜欢音[MASK]。"]
 # Task -> its sample, epochs from BERT, and inputs that the sample does not hold.
 TASKS: dict[str, tuple[str, int, list[Any]]] = {
@@ -35,6 +36,10 @@ def run_demo(settings: DemoSettings) -> None:
     print("Filled masks")
     for prediction in Predictor(pretrained)(MASKED):
         print(f"  {prediction['text']} -> {prediction['filled']}", flush=True)
+
+    # The tiny model knows only the samples, so it gets one of their sentences.
+    typed = "北京是中国的手都，也是一座古城。" if tiny else MISTYPED
+    print(f"Corrected spelling\n  {typed} -> {correct(typed, pretrained)['corrected']}", flush=True)
 
     for task, (sample, epochs, inputs) in TASKS.items():
         # From BERT, fewer epochs than the defaults keep the demo short.

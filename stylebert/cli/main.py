@@ -59,6 +59,11 @@ def _run(command: str, config: str | None, options: dict[str, Any]) -> int:
 
         with reusing_freed_memory():
             run_predict(texts, commands.PredictSettings.resolve(config, **options))
+    elif command == "correct":
+        from stylebert.cli.correct import run_correct
+
+        with reusing_freed_memory():
+            run_correct(texts, commands.CorrectSettings.resolve(config, **options))
     elif command == "evaluate":
         with reusing_freed_memory():
             print_result(stylebert.evaluate(config=config, **options))

@@ -1,14 +1,12 @@
-"""`stylebert predict`: inputs from arguments, a file or standard input, and results to a file or standard output."""
+"""`stylebert predict`."""
 
-import shutil
-import sys
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
+from stylebert.cli.inputs import input_file
 from stylebert.cli.terminal import print_result, print_rows
 from stylebert.errors import InputError
+from stylebert.inference.outputs import write_predictions
 from stylebert.settings.commands import PredictorSettings, PredictSettings
 from stylebert.tasks.base import Record, Task
 from stylebert.tasks.fill_mask import MASK, FillMask
@@ -17,44 +15,15 @@ from stylebert.tasks.relation import Relation, typed_parts
 
 
 def run_predict(texts: list[str], settings: PredictSettings) -> None:
-    from stylebert.inference.outputs import check_target, write_predictions
+    with input_file(texts, settings) as data:
+        from stylebert.inference.predictor import Predictor
 
-    if texts and settings.data:
-        raise InputError("Give either texts or --data FILE, not both.")
-    if not texts and not settings.data and (sys.stdin is None or sys.stdin.isatty()):
-        raise InputError("Give texts, --data FILE, or lines on standard input.")
-    if texts:
-        settings.refuse_given(["columns", "separator"], "without --data")
-    if settings.out:
-        check_target(Path(settings.out), settings.vectors)
-
-    from stylebert.inference.predictor import Predictor
-
-    with _rereadable(None if texts else settings.data or "-") as data:
         predictor = Predictor(**settings.model_dump(include=set(PredictorSettings.flags())))
         results = predictor.stream(predictor.read(data, settings) if data else _records_of(predictor.task, texts))
         if settings.out:
             print_result(write_predictions(Path(settings.out), results, predictor.config.hidden_size))
         else:
             print_rows(prediction for _, prediction in results)
-
-
-@contextmanager
-def _rereadable(data: str | None) -> Iterator[str | None]:
-    """A reader looks at a file's beginning before it reads it, which a pipe does not allow."""
-    if data != "-" and not (data and Path(data).exists() and not Path(data).is_file() and not Path(data).is_dir()):
-        yield data
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        with (copy := Path(folder, "stdin")).open("wb") as file:
-            if data == "-":
-                shutil.copyfileobj(sys.stdin.buffer, file)
-            else:
-                with open(str(data), "rb") as pipe:
-                    shutil.copyfileobj(pipe, file)
-        if not copy.stat().st_size:
-            raise InputError("Standard input is empty. Give texts, --data FILE, or lines on standard input.")
-        yield str(copy)
 
 
 def _records_of(task: Task, arguments: Sequence[str]) -> list[Record]:

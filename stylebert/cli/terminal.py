@@ -14,6 +14,10 @@ SHOWN_ITEMS = 5
 _DETAILS = ("head_span", "tail_span", "steps_per_epoch", "rates", "metric")  # these are in the JSON alone
 
 
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 def _print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     from rich import box
     from rich.console import Console
@@ -22,7 +26,7 @@ def _print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
     def text(cell: str) -> Text:
         """Brackets in the input are not markup, and its control characters are not commands."""
-        return Text("".join(character if character.isprintable() else " " for character in cell))
+        return Text(_printable(cell))
 
     columns = [Column(text(name), overflow="fold") for name in header]
     table = Table(*columns, box=box.SIMPLE_HEAD, show_header=any(header), show_edge=False, pad_edge=False)
@@ -96,6 +100,28 @@ def _brief(row: dict[str, Any]) -> dict[str, str]:
         row.pop("label", None)
     cells = {name: _short(value) for name, value in row.items()}
     return {name: cell[:LONGEST_CELL] + "…" * (len(cell) > LONGEST_CELL) for name, cell in cells.items()}
+
+
+def print_corrections(results: Iterator[dict[str, Any]]) -> None:
+    """On a terminal, each corrected text with its changes in colour, and then a line for each."""
+    if not sys.stdout.isatty():
+        print_rows(results)
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(highlight=False, soft_wrap=True)
+    for result in results:
+        text, shown, done = _printable(result.get("text", "")), Text(), 0
+        for edit in result.get("edits", ()):
+            shown.append(text[done : edit["start"]]).append(_printable(edit["to"]), "bold green")
+            done = edit["end"]
+        console.print(shown.append(text[done:]))
+        for edit in result.get("edits", ()):
+            change = (_printable(edit["from"]), "red"), " → ", (_printable(edit["to"]), "bold green")
+            console.print(
+                Text.assemble(f"  {edit['start']}: ", *change, f"  {edit['probability']:.2f}, {edit['reason']}")
+            )
 
 
 def _features(token: dict[str, Any]) -> list[str]:

@@ -36,6 +36,8 @@ def plan_finetuning(name: str, recipe: str | Path | None = None, **options: Any)
     config = load_config(settings.model)
     fit_to_model(settings, kind, config)
     apply_settings(config, settings)
+    if settings.speller and not config.speller_shape:
+        settings.refuse_given(["speller"], "as the model has none")
     if not settings.speller:
         config.speller_shape = None
     own = {field: getattr(settings, field) for field in (*kind.Settings.flags(), "max_length")}

@@ -1,5 +1,6 @@
 """Whether a fine-tuned model has learnt anything, and if not, why."""
 
+import math
 from typing import Any
 
 from stylebert.settings.training import FinetuneSettings
@@ -19,8 +20,12 @@ def symptom(scores: dict[str, Any], metric: str) -> str | None:
         chance = sum(row["support"] * row["predicted"] for row in labels) / rows**2
         # On skewed data, a model that finds the rare labels is of use even if its accuracy is lower.
         is_guessing = scores["accuracy"] - chance < SLIGHT_AGREEMENT * (1 - chance)
-        if present > 1 and scores["accuracy"] <= majority + 1e-9 and is_guessing:
-            return f"its accuracy, {scores['accuracy']:.1%}, is no better than the majority label's, {majority:.1%}"
+        luck = 2 * math.sqrt(majority * (1 - majority) / rows)  # the best of several epochs is also the luckiest
+        if present > 1 and scores["accuracy"] <= majority + luck and is_guessing:
+            return (
+                f"its accuracy, {scores['accuracy']:.1%}, is no better than the majority label's, {majority:.1%}, "
+                "but for luck"
+            )
     elif present and not guessed:
         return "it finds no entity" if "accuracy" not in scores else "it gives no row a label"
     elif present > 1 and guessed == 1 and "accuracy" in scores:
@@ -33,8 +38,9 @@ def likely_cause(settings: FinetuneSettings, steps: int, rows: int, fits_trainin
         return f"It took only {steps} step(s): give it more epochs, or more rows."
     if fits_training_rows:
         return (
-            f"It does better on its training rows, so {rows:,} rows may be too few, the labels may not follow from "
-            "the text, or the dev rows may be labelled another way. See `stylebert preview` and report/errors.jsonl."
+            f"It does better on its training rows, so it has only memorised them: {rows:,} rows may be too few for "
+            "this model, or the labels may not follow from the text. Try a larger model, such as bert-base-chinese, "
+            "and see `stylebert preview` and report/errors.jsonl."
         )
     if given := [name for name in _RATES if name in settings.given()]:
         flags = " and ".join(f"--{name.replace('_', '-')} {getattr(settings, name)}" for name in given)

@@ -31,7 +31,7 @@ def check_target(path: Path, vectors: bool) -> None:
         raise InputError(f"--out {path}: the file exists. Remove it, or give another name.")
 
 
-def write_predictions(path: Path, results: Results, width: int) -> dict[str, Any]:
+def write_predictions(path: Path, results: Results, width: int = 0) -> dict[str, Any]:
     """The file appears whole or not at all. Rows wait on disk, as the columns are only known after the last."""
     summary: dict[str, Any] = {"file": str(path), "rows": 0, "errors": 0}
 

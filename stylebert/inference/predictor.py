@@ -41,6 +41,12 @@ def load_task(model: str, vectors: bool = False) -> tuple[StyleBertConfig, Task]
     return config, (Vectors if vectors else FillMask)(limit, encoder)
 
 
+def _is_dict_of_columns(inputs: Mapping) -> bool:
+    """One input's text may be a list too, of tokens."""
+    are_lists = bool(inputs) and all(isinstance(value, list) for value in inputs.values())
+    return are_lists and inputs.keys().isdisjoint({"tokens", "words", "chars"})
+
+
 class Predictor:
     """A loaded model. Call it with one input or many."""
 
@@ -69,8 +75,7 @@ class Predictor:
 
         One input that cannot be used raises `InputError`. Among many, it keeps its place as `{"error": ...}`.
         """
-        is_columns = isinstance(inputs, Mapping) and inputs and all(isinstance(v, list) for v in inputs.values())
-        if isinstance(inputs, str | tuple | Mapping) and not (is_columns and not self.task.per_token):
+        if isinstance(inputs, str | tuple) or (isinstance(inputs, Mapping) and not _is_dict_of_columns(inputs)):
             (record,) = records_of_values(self.task, [inputs])
             if record.problem:
                 hint = " For several inputs, pass a list." * isinstance(inputs, tuple)

@@ -109,14 +109,16 @@ def read_documents(
     return documents
 
 
-def in_chunks(items: Iterable[Item], characters: Callable[[Item], int]) -> Iterator[list[Item]]:
+def in_chunks(
+    items: Iterable[Item], characters: Callable[[Item], int], most: int | None = None
+) -> Iterator[list[Item]]:
     """Lists that are large enough for array code to pay, and small enough to keep memory flat."""
     chunk: list[Item] = []
     size = 0
     for item in items:
         chunk.append(item)
         size += characters(item) + 16  # so that empty items fill a chunk too
-        if size >= CHUNK_CHARACTERS:
+        if size >= (most or CHUNK_CHARACTERS):
             yield chunk
             chunk, size = [], 0
     if chunk:

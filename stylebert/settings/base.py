@@ -53,11 +53,16 @@ def _sources(value: Any) -> Any:
     return value if is_several else [value]
 
 
+def _terms(value: Any) -> Any:
+    return [value] if isinstance(value, os.PathLike) else split_commas(value)
+
+
 # What each of these turns into the stored type, for the signatures of the Python functions.
 ACCEPTED_TYPES: dict[Any, str] = {
     _path_as_text: "str | Path",
     _source: "Data",
     _sources: "str | Path | Sequence[str | Path]",
+    _terms: "str | Path | Sequence[str]",
     split_commas: "str | Sequence[str]",
     split_pairs: "str | Mapping[str, Any]",
 }
@@ -67,6 +72,7 @@ Paths = Annotated[list[Name], BeforeValidator(_sources)]
 Data = Annotated[Any, BeforeValidator(_source), PlainSerializer(source_name)]
 SeveralData = Annotated[list[Data], BeforeValidator(_sources)]
 Names = Annotated[list[str], BeforeValidator(split_commas)]
+Terms = Annotated[list[Name], BeforeValidator(_terms)]
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]

@@ -28,6 +28,8 @@ def _type_text(annotation: Any, metadata: Iterable[Any] = ()) -> str:
         return " | ".join(map(_type_text, arguments))
     if origin is Literal:
         return f"Literal[{', '.join(map(repr, arguments))}]"
+    if origin is dict:
+        return f"Mapping[{', '.join(map(_type_text, arguments))}]"
     return "None" if annotation is NoneType else annotation.__name__
 
 

@@ -75,6 +75,7 @@ class Task:
     head: ClassVar[Any]  # a `TaskModel` class, or the name of one of the package's
     Settings: ClassVar[type[TaskSettings]] = TaskSettings
     label_column: ClassVar[str] = "label"
+    optional_inputs: ClassVar[tuple[str, ...]] = ()  # what a tuple may hold after `inputs`
     recipe: ClassVar[Recipe] = Recipe()
     per_token: ClassVar[bool] = False  # whether the head gives a row for each token, not each window
     metric = "f1"  # the score that picks the best epoch; higher is better

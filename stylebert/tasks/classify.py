@@ -3,15 +3,17 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
 from stylebert.console import log
 from stylebert.errors import InputError
-from stylebert.readers.columns import LABEL_NAMES, TEXT_NAMES
+from stylebert.readers.columns import LABEL_NAMES, TEXT_NAMES, Schema
 from stylebert.readers.objects import nested
-from stylebert.readers.rows import Row, UnusableRow, text_field
+from stylebert.readers.rows import Row, Table, UnusableRow, text_field
+from stylebert.readers.tables import Source
 from stylebert.settings.base import Names, learnt, setting
 from stylebert.tasks.base import Prediction, Recipe, Record, TaskSettings, Untrainable, register_task
 from stylebert.tasks.labels import LabelTask, distinct_labels
@@ -63,6 +65,11 @@ class Classify(LabelTask):
     @property
     def inputs(self) -> list[str]:
         return ["text", "text_b"] if self.settings.paired else ["text"]
+
+    def read(self, source: Source, schema: Schema) -> Table:
+        if self.settings.paired is False and schema.positions and "text_b" not in schema.positions:  # as in training
+            schema = replace(schema, names={name: self.columns[name] for name in ("text", "label")})
+        return super().read(source, schema)
 
     def parse(self, row: Row, labelled: bool) -> Record:
         has_second = bool(row.fields.get("text_b"))

@@ -24,6 +24,7 @@ class FillMask(Task):
     per_token = True
     columns = {"text": TEXT_NAMES, "text_b": SECOND_TEXT_NAMES}
     inputs = ["text"]
+    optional_inputs = ("text_b",)
 
     def parse(self, row: Row, labelled: bool) -> Record:
         text = text_field(row, "text")

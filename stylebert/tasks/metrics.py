@@ -13,7 +13,7 @@ _ANSWER_UNIT = re.compile(r"[\u4e00-\u9fa5]|(?:\d[.,](?=\d)|[^\s\u4e00-\u9fa5,;?
 Found = Iterable[tuple[str, Hashable]]  # a label and what it was given to
 
 
-def _f1(correct: float, predicted: float, gold: float) -> dict[str, float]:
+def precision_recall_f1(correct: float, predicted: float, gold: float) -> dict[str, float]:
     return {
         "precision": correct / predicted if predicted else 0.0,
         "recall": correct / gold if gold else 0.0,
@@ -25,7 +25,7 @@ def per_label(gold: Found, predicted: Found) -> dict[str, dict[str, Any]]:
     gold, predicted = set(gold), set(predicted)
     correct, guessed, support = (Counter(label for label, _ in found) for found in (gold & predicted, predicted, gold))
     return {
-        label: _f1(correct[label], guessed[label], support[label])
+        label: precision_recall_f1(correct[label], guessed[label], support[label])
         | {"support": support[label], "predicted": guessed[label], "correct": correct[label]}
         for label in sorted(guessed | support)
     }
@@ -38,7 +38,7 @@ def averages(labels: dict[str, dict[str, Any]], without: str | None = None) -> d
     """
     rows = [row for label, row in labels.items() if label != without]
     correct, predicted, support = (sum(row[name] for row in rows) for name in ("correct", "predicted", "support"))
-    micro = _f1(correct, predicted, support)
+    micro = precision_recall_f1(correct, predicted, support)
     return {
         "micro_f1": micro["f1"],
         "macro_f1": sum(row["f1"] for row in rows) / max(sum(row["support"] > 0 for row in rows), 1),
@@ -54,5 +54,5 @@ def answer_scores(predicted: str, answers: Sequence[str]) -> tuple[float, float]
     guess_units, best = _ANSWER_UNIT.findall(guess), float(not answers and not guess)
     for gold_units in map(_ANSWER_UNIT.findall, golds):
         common = SequenceMatcher(None, guess_units, gold_units, autojunk=False).find_longest_match().size
-        best = max(best, _f1(common, len(guess_units), len(gold_units))["f1"])
+        best = max(best, precision_recall_f1(common, len(guess_units), len(gold_units))["f1"])
     return float(guess in golds), best

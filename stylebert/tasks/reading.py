@@ -1,7 +1,7 @@
 """A task's records from a file, with every row accounted for."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from stylebert.console import log
@@ -39,9 +39,8 @@ def read_records(task: Task, source: Source, labelled: bool, given: ColumnSettin
 
 def records_of_values(task: Task, values: Iterable[Any]) -> Iterator[Record]:
     """Inputs from Python: strings, tuples in the order of the task's inputs, or dicts."""
-    schema = _schema(task, False, None)
-    order = task.inputs + ["text_b"] * (task.name == "fill-mask")
-    return _records(task, named_rows(python_objects(values, order), replace(schema, required=())), labelled=False)
+    rows = python_objects(values, [*task.inputs, *task.optional_inputs])
+    return _records(task, named_rows(rows, _schema(task, False, None)), labelled=False)
 
 
 def _records(task: Task, rows: Iterable[Row], labelled: bool) -> Iterator[Record]:

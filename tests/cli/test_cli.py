@@ -70,4 +70,8 @@ def test_bad_settings_fail_before_anything_is_written(cli, tmp_path, flags, mess
 def test_tiny_demo(tmp_path, capsys):
     assert main(["demo", "--size", "tiny", "--out", str(tmp_path)]) == 0
     shown = capsys.readouterr().out
-    assert "北京是中国的首都" in shown and "香港 -> 出生于" in shown
+    assert (
+        "手都，也是一座古城。 -> 北京是中国的首都" in shown
+        and "首[MASK]，也是一座古城。 -> 北京是中国的首都" in shown
+        and "香港 -> 出生于" in shown
+    )

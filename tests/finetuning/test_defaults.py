@@ -16,6 +16,7 @@ from stylebert.files import resource
 from stylebert.finetuning.defaults import fit_to_data, fit_to_model
 from stylebert.finetuning.dev_split import split
 from stylebert.finetuning.plan import plan_finetuning
+from stylebert.finetuning.verdict import symptom
 from stylebert.tasks import TASKS, Record
 from stylebert.tasks.base import finetune_settings
 
@@ -63,9 +64,9 @@ def test_a_tiny_model_learns_with_no_flags(pretrained, tmp_path, task):
 
 
 @pytest.mark.parametrize(
-    ("task", "symptom"), [("classify", "no better than the majority label"), ("ner", "it finds no entity")]
+    ("task", "message"), [("classify", "no better than the majority label"), ("ner", "it finds no entity")]
 )
-def test_a_model_that_learns_nothing_is_a_failure(pretrained, tmp_path, capsys, task, symptom):
+def test_a_model_that_learns_nothing_is_a_failure(pretrained, tmp_path, capsys, task, message):
     rows = [
         {"text": "好" * (9 + n % 2), "label": "ab"[n % 3 == 0] if task == "classify" else [[n % 9, n % 9 + 1, "X"]]}
         for n in range(36)
@@ -76,8 +77,26 @@ def test_a_model_that_learns_nothing_is_a_failure(pretrained, tmp_path, capsys, 
     assert main(list(map(str, command))) == 1
     out, messages = capsys.readouterr()
     assert (
-        symptom in out and "stylebert preview" in messages and symptom in (tmp_path / "out" / "README.md").read_text()
+        message in out and "stylebert preview" in messages and message in (tmp_path / "out" / "README.md").read_text()
     )
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "fails"),
+    [
+        ({"aa": 63, "ab": 57, "bb": 64, "ba": 56}, True),  # a lucky coin
+        ({"aa": 80, "ab": 40, "bb": 80, "ba": 40}, False),
+        (
+            {"aa": 190, "ab": 20, "bb": 15, "ba": 5},
+            False,
+        ),  # less accurate than the majority, but it finds the rare label
+    ],
+)
+def test_luck_is_no_success_and_skew_no_failure(outcomes, fails):
+    gold, predicted = zip(*Counter(outcomes).elements())
+    task = TASKS["classify"](TASKS["classify"].Settings())
+    scores = task.score([Record("", (), label) for label in gold], [{"label": label} for label in predicted])
+    assert bool(symptom(scores, "accuracy")) == fails
 
 
 def test_a_model_that_gives_nan_is_not_saved(pretrained, tmp_path):

@@ -202,3 +202,11 @@ assert (state(), own.handlers, own.level, own.propagate) == (before, [], 0, True
 def test_predicting_changes_nothing_for_the_host_program(classifier, tmp_path):
     finished = run_command(sys.executable, "-c", UNTOUCHED, classifier, write(tmp_path / "a.csv", 'text\n"好"\n'))
     assert finished.returncode == 0, finished.stderr
+
+
+def test_a_second_text_that_training_left_out_stays_out(read, pretrained, tmp_path):
+    content, model = "text,text_b,label\n甲,一,1\n乙,二,0\n", tmp_path / "model"
+    train = write(tmp_path / "t.csv", content)
+    finetune("classify", model=pretrained, train=train, columns="text,label", out=model, **QUICK)
+    assert read("a.csv", content, model=model) == ["甲", "乙"]
+    assert read("a.csv", content) == [None, None]
