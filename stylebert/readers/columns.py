@@ -90,9 +90,9 @@ class Schema:
             if unknown := [column for column, equals, _ in pairs if not (equals and self.column_called(column))]:
                 raise InputError(f"--columns: write COLUMN=NAME, not {unknown[0]!r}. Columns: {listed(self.names)}.")
             return {str(self.column_called(column)): name.strip() for column, _, name in pairs}
-        optional = [column for column in self.names if column not in (*self.required, self.label)]
-        wanted = {*self.required, *[self.label] * self.remembered}
-        wanted |= set([*optional, self.label][: max(len(self.chosen) - len(wanted), 0)])
+        # The file's own names, in the task's order. One more than is needed names the label, as it did in training.
+        wanted = list(dict.fromkeys([*self.required, self.label, *self.names]))
+        wanted = wanted[: max(len(self.chosen), len(self.required))]
         if len(wanted) < len(self.chosen) or set(self.chosen) & set(SKIPPED):
             raise InputError(f"--columns: use this task's columns ({listed(self.names)}), or COLUMN=NAME.")
         return dict(zip((column for column in self.names if column in wanted), self.chosen))

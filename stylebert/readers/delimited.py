@@ -3,6 +3,7 @@
 import csv
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, tee
 from pathlib import Path
@@ -67,36 +68,36 @@ class Dialect:
             number = reader.line_num + 1
 
     def sample(self, lines: Sequence[str]) -> list[Cells]:
-        """The rows of a file's first lines, well enough to judge its layout."""
-        try:
-            if len(self.separator) == 1:
-                return list(self._records(lines))
-        except csv.Error:
-            pass
+        """The rows of a file's first lines, well enough to judge its layout. The last may end inside a quoted field."""
+        if len(self.separator) == 1:
+            for ending in ([], ['"'] * (len(lines) == SAMPLE_ROWS)):
+                with suppress(csv.Error):
+                    return list(self._records([*lines, *ending]))
         return list(enumerate(map(self.split, lines), 1))
 
-    def is_valid(self, path: Path, width: int) -> bool:
-        """Whether every quote in the file is where RFC 4180 allows one."""
+    def _long_rows(self, path: Path, width: int) -> int | None:
+        """How many rows take several lines, or None if a quote is where RFC 4180 allows none."""
         parsed, lines = tee(line for _, line in read_lines(path, newline=""))
-        reader, done = self._reader(parsed), 0
+        reader, done, long_rows = self._reader(parsed), 0, 0
         try:
             while (cells := _next_record(reader)) is not None:
                 length, done = reader.line_num - done, reader.line_num
-                typed = "".join(islice(lines, length))
+                typed, long_rows = "".join(islice(lines, length)), long_rows + (length > 1)
                 quoted = ('"{}"'.format(cell.replace('"', '""')) for cell in cells if '"' in cell)
                 if (length > 1 and len(cells) != width) or ('"' in typed and any(q not in typed for q in quoted)):
-                    return False
+                    return None
         except csv.Error:
-            return False
-        return True
+            return None
+        return long_rows
 
-    def rows(self, path: Path, width: int) -> tuple[Iterator[Cells], bool]:
-        """The rows, and whether the file has stray quotes."""
+    def rows(self, path: Path, width: int) -> tuple[Iterator[Cells], str]:
+        """The rows, and what there is to say of the file's quotes."""
         if len(self.separator) > 1:  # such files quote nothing
-            return ((number, self._unquoted(line)) for number, line in read_lines(path)), False
-        if self.is_valid(path, width):
-            return self._records(line for _, line in read_lines(path, newline="")), False
-        return self._rows_despite_stray_quotes(path, width), True
+            return ((number, self._unquoted(line)) for number, line in read_lines(path)), ""
+        if (long_rows := self._long_rows(path, width)) is None:
+            return self._rows_despite_stray_quotes(path, width), " with stray quotes, which are kept"
+        remark = f" with {long_rows:,} quoted row(s) of several lines" * bool(long_rows)
+        return self._records(line for _, line in read_lines(path, newline="")), remark
 
     def _closed_columns(self, path: Path, width: int) -> dict[int, set[str]]:
         """A column of few values, such as the label, tells a row from a line of text that has a comma."""

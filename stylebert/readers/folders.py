@@ -1,11 +1,11 @@
 """Folders of data: which files count, and a folder for each class."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from stylebert.errors import InputError
-from stylebert.files import MAX_LINE_CHARACTERS, read_lines
+from stylebert.files import MAX_LINE_CHARACTERS, format_suffix, read_lines
 from stylebert.readers.columns import listed
 from stylebert.readers.rows import Row, Table
 
@@ -14,6 +14,7 @@ _NOT_DATA = {
     "a README or licence": r"(readme([._-](zh|en|cn|zh[_-]cn))?|licen[cs]e|copying|notice)(\.(md|txt|rst))?",
     "a system file": r"thumbs\.db|desktop\.ini|__macosx|_success|~\$.*",
 }
+_SPLITS = {"train", "training", "dev", "val", "valid", "validation", "test", "testing"}
 # Files that mark a folder as one that StyleBERT wrote.
 _OUTPUT_MARKERS = [
     ("run.json", "recipe.yaml"),
@@ -42,13 +43,19 @@ def walk(folder: Path) -> Iterator[tuple[Path, str | None]]:
         yield entry, reason
 
 
-def class_folder_table(folder: Path, labelled: bool) -> Table:
+def class_folder_table(folder: Path, labelled: bool, table_suffixes: Collection[str]) -> Table:
     """Each file is a text, and the subfolder that it is in is its label."""
     entries = [(path.relative_to(folder), reason) for path, reason in walk(folder)]
     files = [path for path, reason in entries if not reason and (len(path.parts) > 1 or not labelled)]
     if not files:
         raise InputError(
             f"{folder}: no texts found. Give a file, or a folder with a subfolder of texts for each label."
+        )
+    if table := next((path for path in files if format_suffix(path) in table_suffixes), None):
+        raise InputError(f"{folder}: it holds tables such as {table}, not a text in each file. Give one of them.")
+    if labelled and {path.parts[0].lower() for path in files} <= _SPLITS:
+        raise InputError(
+            f"{folder}: its subfolders are splits, not labels. Give one, like {folder / files[0].parts[0]}."
         )
     unused = sorted({path for path, _ in entries} - set(files))
     layout = f"{len(files):,} files of a text each" + ", labelled by their folders" * labelled

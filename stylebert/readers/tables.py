@@ -48,7 +48,7 @@ def open_table(source: Source, schema: Schema) -> Table:
         return objects.object_table("hub data set", objects.hub_objects(source), schema)
     path = file_of(source)
     if path.is_dir() and set(schema.required) <= {"text", "label"}:
-        return class_folder_table(path, "label" in schema.required)
+        return class_folder_table(path, "label" in schema.required, TABLE_SUFFIXES)
     if not path.is_file():
         raise InputError(f"{path}: {'this is a folder' if path.is_dir() else 'no such file'}. Check the path.")
     if format_suffix(path) in SPREADSHEETS:

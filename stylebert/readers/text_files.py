@@ -34,9 +34,9 @@ def text_table(path: Path, schema: Schema) -> Table:
             return Table(layout, without_empty_end(rows))
         schema = schema.without_label() if schema.remembered and schema.positions else schema
     width = len(header[1]) if header else usual_width(dialect.sample(lines))
-    grid, stray_quotes = dialect.rows(path, width)
+    grid, quotes = dialect.rows(path, width)
     kind = {NO_SEPARATOR: "one column", "\t": "tab-separated"}.get(dialect.separator)
-    kind = (kind or f"separated by {dialect.separator!r}") + " with stray quotes, which are kept" * stray_quotes
+    kind = (kind or f"separated by {dialect.separator!r}") + quotes
     return grid_table(str(path), kind, grid, schema)
 
 

@@ -210,3 +210,7 @@ def test_a_second_text_that_training_left_out_stays_out(read, pretrained, tmp_pa
     finetune("classify", model=pretrained, train=train, columns="text,label", out=model, **QUICK)
     assert read("a.csv", content, model=model) == ["甲", "乙"]
     assert read("a.csv", content) == [None, None]
+
+
+def test_the_columns_of_training_can_be_given_to_predict_too(read):
+    assert read("a.csv", "星级,感想\n5,很好\n", "--columns", "感想,星级") == ["很好"]

@@ -207,6 +207,22 @@ def test_a_folder_for_each_class(preview, tmp_path, cli):
     assert pairs(preview("classify", "data", None)) == TWO and "left out: notes.txt" in cli.stderr
 
 
+@pytest.mark.parametrize(("name", "message"), [("train/好/0.txt", "splits, not labels"), ("好/a.csv", "holds tables")])
+def test_a_folder_of_splits_or_tables_is_not_taken_for_classes(preview, tmp_path, name, message):
+    (tmp_path / "data" / name).parent.mkdir(parents=True)
+    write(tmp_path / "data" / name, "很好")
+    assert message in preview("classify", "data", None, fails=True)
+
+
+def test_long_quoted_texts_with_no_header(preview, cli):
+    text = "\n".join("一二三四五六七")
+    assert pairs(preview("classify", "a.csv", f'"{text}",1\n"{text}。",0\n' * 50, "--columns", "text,label"))[-2] == (
+        text,
+        "1",
+    )
+    assert "100 quoted row(s) of several lines" in cli.stderr
+
+
 def test_parquet_gives_class_names(preview, tmp_path):
     features = datasets.Features(text=datasets.Value("string"), label=datasets.ClassLabel(names=["差", "好"]))
     data = datasets.Dataset.from_dict({"text": [text for text, _ in TWO], "label": [1, 0]}, features)
