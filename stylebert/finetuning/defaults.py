@@ -33,6 +33,8 @@ def fit_to_model(settings: FinetuneSettings, task: type[Task], config: StyleBert
         return
     if config.pretrained_length is not None:  # with no pair task, nothing has taught [CLS] to sum up a text
         settings.default_to(pooling="mean")
+        if not config.task and not hasattr(settings, "pooling"):  # a user's task, which has no flag for it
+            config.pooling = "mean"
     if _is_small_and_own(config):
         settings.default_to(hide=0.1, weight_decay=0.1)
     if _learnt_with_muon(config) or _is_small_and_own(config):
