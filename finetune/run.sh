@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Fine-tunes with a task's recipe on every GPU of this machine, or on its CPU.
+# Fine-tunes on every GPU of this machine, or on its CPU, with any settings in finetune/TASK.yaml.
 #   finetune/run.sh relation --model MODEL --train FILE --out DIR [more flags]
 set -euo pipefail
 here=$(dirname "$0")

@@ -38,7 +38,7 @@ expected = {
 for job in plan["stopped"]:
     train(job, out=f"{job['out']}-unbroken")
 Trainer.step = stop_in_step_3
-for job in plan["stopped"]:
+for job in [*plan["stopped"], plan["retired"]]:
     try:
         train(job)
     except Interrupted:

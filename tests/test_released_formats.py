@@ -37,6 +37,7 @@ PLAN = {
         TUNED | {"task": "ner", "train": "entities.jsonl", "out": "ner", "model": "speller"},
         TUNED | {"task": "qa", "train": "questions.jsonl", "out": "qa"},
     ],
+    "retired": {"init": "speller", "corpus": "corpus", "out": "denoising", "steps": 6, "denoise_layers": 1},
     "export": {"model": "relation", "out": "exported"},
     "study": {
         "base": {"corpus": "samples/corpus.txt", "size": "tiny", "steps": 2, "max_length": 32},
@@ -131,6 +132,23 @@ def test_a_model_fine_tunes_with_its_readings(expected):
 
 def test_a_study_gives_its_results_again(expected):
     assert ablate("study.yaml", out="study") == expected["study"]
+
+
+def test_a_study_that_grows_fine_tunes_every_variant_with_the_same_defaults(expected):
+    grown = PLAN["study"] | {"variants": PLAN["study"]["variants"] | {"all": None}}
+    Path("grown.yaml").write_text(json.dumps(grown))
+    out = shutil.copytree("study", Path("grown"))
+    rows = ablate("grown.yaml", out=out)["rows"]
+    assert rows[0]["metrics"]["loss"] == expected["study"]["rows"][0]["metrics"]["loss"]
+    assert len(list(out.glob("runs/*/seed-1/tasks-2/reviews/result.json"))) == 2
+    assert (out / "runs/char/seed-1/tasks/reviews/model.safetensors").exists()
+
+
+def test_a_run_that_stopped_while_denoising_ends_with_its_weights(expected):
+    pretrain(config="denoising/recipe.yaml")
+    reached = load_file("denoising/checkpoints/step-00000003/weights.safetensors")
+    saved = load_file("denoising/model.safetensors")
+    assert_close({name: saved[name.removeprefix("model.")] for name in reached}, reached, atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("commit", RELEASES.values(), ids=RELEASES)
