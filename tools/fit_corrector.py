@@ -26,7 +26,7 @@ from stylebert.correction.scorer import Scorer, Scorers
 from stylebert.modeling.channels import CHANNELS
 from stylebert.noise.likeness import NAMES
 from stylebert.readers.documents import in_chunks, read_documents
-from stylebert.settings.commands import CorrectorSettings
+from stylebert.settings.correction import CorrectorSettings
 
 SIGHAN_HELD_OUT, CSCD_FITTED = 300, 1500
 DRAWN_TEXTS, HASTY_TEXTS = 4000, 2500

@@ -8,6 +8,7 @@ from stylebert import __version__
 from stylebert.errors import InputError
 from stylebert.settings import commands
 from stylebert.settings.base import Settings
+from stylebert.settings.correction import CorrectSettings
 from stylebert.settings.training import PretrainSettings
 
 
@@ -39,7 +40,7 @@ COMMANDS = {
         "[TEXT ...]",
     ),
     "correct": Command(
-        commands.CorrectSettings, "correct wrong characters, with no training", "少先队员因该为老人让坐", "[TEXT ...]"
+        CorrectSettings, "correct wrong characters, with no training", "少先队员因该为老人让坐", "[TEXT ...]"
     ),
     "ablate": Command(
         commands.AblateSettings, "run variants over seeds and compare them", "study.yaml --out runs/study", "STUDY.yaml"

@@ -6,7 +6,7 @@ from stylebert.cli.inputs import input_file
 from stylebert.cli.terminal import print_corrections, print_result
 from stylebert.errors import InputError
 from stylebert.inference.outputs import write_predictions
-from stylebert.settings.commands import CorrectorSettings, CorrectSettings
+from stylebert.settings.correction import CorrectorSettings, CorrectSettings
 from stylebert.tasks.base import Record
 
 

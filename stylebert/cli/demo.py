@@ -9,7 +9,8 @@ from stylebert.files import resource
 from stylebert.finetuning.run import finetune
 from stylebert.inference.predictor import Predictor
 from stylebert.pretraining.run import pretrain
-from stylebert.settings.commands import BERT, DemoSettings
+from stylebert.settings.commands import DemoSettings
+from stylebert.settings.shared import BERT
 
 MISTYPED = "少先队员因该为老人让坐"
 MASKED = ["北京是中国的首[MASK]，也是一座古城。", "今天天[MASK]很好。", "她从小就喜欢音[MASK]。"]

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from stylebert.errors import InputError
 from stylebert.inference.outputs import check_target
-from stylebert.settings.commands import CorrectSettings, PredictSettings
+from stylebert.settings.commands import PredictSettings
+from stylebert.settings.correction import CorrectSettings
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from stylebert.cli.terminal import print_result, print_rows, print_tokens
 from stylebert.errors import InputError, Interrupted
 from stylebert.registry import load_plugin
 from stylebert.settings import commands
+from stylebert.settings.correction import CorrectSettings
 
 FAILED, BAD_INPUT = 1, 2
 
@@ -63,7 +64,7 @@ def _run(command: str, config: str | None, options: dict[str, Any]) -> int:
         from stylebert.cli.correct import run_correct
 
         with reusing_freed_memory():
-            run_correct(texts, commands.CorrectSettings.resolve(config, **options))
+            run_correct(texts, CorrectSettings.resolve(config, **options))
     elif command == "evaluate":
         with reusing_freed_memory():
             print_result(stylebert.evaluate(config=config, **options))

@@ -22,8 +22,8 @@ from stylebert.noise.likeness import NAMES, RESPECTS
 from stylebert.readers.documents import in_chunks
 from stylebert.readers.objects import has_columns
 from stylebert.readers.tables import Source
-from stylebert.settings.commands import BERT, CorrectorSettings
-from stylebert.settings.shared import ColumnSettings
+from stylebert.settings.correction import CorrectorSettings
+from stylebert.settings.shared import BERT, ColumnSettings
 from stylebert.settings.signatures import takes
 from stylebert.tasks.base import Prediction, Record, TaskSettings
 from stylebert.tasks.reading import read_records, records_of_values

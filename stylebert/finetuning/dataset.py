@@ -19,7 +19,7 @@ from stylebert.modeling.packing import Packed
 from stylebert.modeling.task_heads import TaskModel
 from stylebert.noise.typos import Typos
 from stylebert.randomness import uniform
-from stylebert.settings.training import FinetuneSettings
+from stylebert.settings.finetuning import FinetuneSettings
 from stylebert.tasks.base import Prediction, Record, Task
 from stylebert.tasks.windows import Window
 from stylebert.text.encoder import IGNORED, TOKEN

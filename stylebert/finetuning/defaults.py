@@ -6,7 +6,7 @@ A task's `recipe` holds what suits BERT-base. docs/finetuning.md has the rules a
 import math
 
 from stylebert.modeling.config import StyleBertConfig
-from stylebert.settings.training import FinetuneSettings
+from stylebert.settings.finetuning import FinetuneSettings
 from stylebert.tasks.base import Task
 
 BASE_WIDTH, MINI_WIDTH = 768, 256

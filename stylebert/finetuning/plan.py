@@ -9,7 +9,7 @@ from stylebert.files import source_name
 from stylebert.finetuning.defaults import fit_to_data, fit_to_model
 from stylebert.finetuning.dev_split import split
 from stylebert.modeling.config import StyleBertConfig
-from stylebert.settings.training import FinetuneSettings
+from stylebert.settings.finetuning import FinetuneSettings
 from stylebert.tasks import TASKS, Record, Task
 from stylebert.tasks.base import finetune_settings
 from stylebert.tasks.reading import Labelled

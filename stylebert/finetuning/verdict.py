@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from stylebert.settings.training import FinetuneSettings
+from stylebert.settings.finetuning import FinetuneSettings
 
 FEW_STEPS = 50  # a shorter run is a trial
 SLIGHT_AGREEMENT = 0.2  # Cohen's kappa

@@ -10,13 +10,10 @@ from stylebert.settings.base import (
     Data,
     Length,
     Name,
-    Names,
-    Paths,
     Seed,
     Settings,
     SeveralData,
     Share,
-    Terms,
     setting,
     split_commas,
 )
@@ -29,8 +26,6 @@ from stylebert.settings.shared import (
     MaskingSettings,
     Workers,
 )
-
-BERT = "google-bert/bert-base-chinese"
 
 
 class CorpusSettings(LexiconSettings, DocumentSettings):
@@ -86,25 +81,6 @@ class PredictSettings(PredictorSettings, ColumnSettings):
     HEADING = "options"
     data: Name | None = setting(None, "a file of inputs, in place of TEXT; - is standard input")
     out: Name | None = setting(None, "write a new .csv, .tsv, .xlsx, .jsonl or .parquet file, or .npy for vectors")
-
-
-class CorrectorSettings(DeviceSettings):
-    HEADING = "options"
-    model: Name = setting(BERT, "a pretrained BERT or StyleBERT model")
-    threshold: Annotated[float, Field(gt=0, le=1)] = setting(0.5, "the probability from which an edit is made")
-    protect: Terms | None = setting(None, "names and terms that must stay, or a file with one on each line")
-    corrections: Name | dict[str, str] | None = setting(None, "your own, as a file of lines like `因该 应该`")
-    channels: Names | None = setting(
-        None, "those that say how alike characters are (default: the model's); char is none"
-    )
-    fonts: Paths | None = setting(None, "font files for the font channel")
-
-
-class CorrectSettings(CorrectorSettings, ColumnSettings):
-    HEADING = "options"
-    data: Name | None = setting(None, "a file of texts, in place of TEXT; - is standard input")
-    out: Name | None = setting(None, "write a new .csv, .tsv, .xlsx, .jsonl or .parquet file")
-    score: bool = setting(False, "--data holds wrong and right texts: print the scores, not the corrections")
 
 
 class ExportSettings(Settings):

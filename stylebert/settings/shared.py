@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from stylebert.settings.base import Name, Names, Settings, setting, split_pairs
 
+BERT = "google-bert/bert-base-chinese"
 REPLACEMENTS = ("mask", "random", "keep", "similar", "sound", "shape")
 Workers = Annotated[int, Field(ge=0)] | None
 WORKERS_HELP = "processes for data work (default: automatic)"

@@ -16,8 +16,8 @@ from stylebert.readers.tables import Source, open_table
 from stylebert.registry import Registry
 from stylebert.settings.base import learnt
 from stylebert.settings.commands import PreviewSettings
+from stylebert.settings.finetuning import FinetuneSettings
 from stylebert.settings.shared import ColumnSettings
-from stylebert.settings.training import FinetuneSettings
 from stylebert.tasks.windows import Window, whole_texts
 from stylebert.text.encoder import TextEncoder
 

@@ -14,7 +14,8 @@ from stylebert.errors import InputError
 from stylebert.files import flush_to_disk, read_stored_json, write_atomically, write_json
 from stylebert.folders import claim, free_name, json_keys, keep_unpublished
 from stylebert.settings.base import OPERATIONAL
-from stylebert.settings.training import FinetuneSettings, TrainSettings
+from stylebert.settings.finetuning import FinetuneSettings
+from stylebert.settings.training import TrainSettings
 from stylebert.training.checkpoints import Checkpoints
 from stylebert.training.runtime import Runtime
 
