@@ -1,9 +1,14 @@
 """What a model can be trained or asked to do: a module for each task, and what they share."""
 
+from importlib import import_module
+from pkgutil import iter_modules
+
 from stylebert.readers.rows import Row, UnusableRow, text_field
-from stylebert.tasks import classify, ner, nsp, qa, relation  # noqa: F401 - importing a task registers it
 from stylebert.tasks.base import TASKS, Recipe, Record, Task, TaskSettings, register_task
 from stylebert.tasks.labels import LabelTask
+
+for _module in iter_modules(__path__):  # importing a task registers it
+    import_module(f"{__name__}.{_module.name}")
 
 __all__ = [
     "TASKS",
