@@ -1,0 +1,64 @@
+"""What each channel puts into a character's embedding, and a model with some channels knocked out."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from stylebert.errors import InputError
+from stylebert.modeling.embeddings import FusionEmbeddings
+from stylebert.text.encoder import GLYPH, TOKEN
+
+
+def channel_names(embeddings: FusionEmbeddings) -> list[str]:
+    return ["char"] * embeddings.has_char + list(embeddings.channels)
+
+
+def han_ids(embeddings: FusionEmbeddings) -> Tensor:
+    """[3, characters] ids of the vocabulary's Han characters."""
+    ids = embeddings.vocabulary_ids()
+    return ids[:, ids[GLYPH] > 0]
+
+
+@torch.no_grad()
+def channel_vectors(embeddings: FusionEmbeddings, ids: Tensor) -> dict[str, Tensor]:
+    """The terms whose sum is the token embedding of Han characters with these [3, characters] ids."""
+    vectors = {"char": embeddings.word_embeddings.weight[ids[TOKEN]].float()} if embeddings.has_char else {}
+    for name, channel in zip(embeddings.channels, embeddings.feature_channels(), strict=True):
+        vectors[name] = channel(ids[channel.indexed_by]).float() @ channel.projection.weight.float().T
+    return vectors
+
+
+def shares_of(deviations: dict[str, Tensor]) -> dict[str, float]:
+    """Each channel's part of the summed squares."""
+    squares = {name: float(vectors.square().sum()) for name, vectors in deviations.items()}
+    return {name: value / (sum(squares.values()) or 1) for name, value in squares.items()}
+
+
+def embedding_shares(embeddings: FusionEmbeddings) -> dict[str, float]:
+    """How much of the variance between the Han characters' embeddings each channel supplies. They add up to 1.
+
+    Variance, not length: a vector that a channel adds to every character alike tells none of them apart.
+    """
+    vectors = channel_vectors(embeddings, han_ids(embeddings))
+    return shares_of({name: rows - rows.mean(dim=0) for name, rows in vectors.items()})
+
+
+@contextmanager
+def knocked_out(embeddings: FusionEmbeddings, names: Collection[str]) -> Iterator[None]:
+    """Meanwhile these channels add nothing. Without `char`, tokens that have no features keep their embeddings."""
+    if unknown := [name for name in names if name not in channel_names(embeddings)]:
+        raise InputError(f"The model has no {unknown[0]!r} channel. It has {', '.join(channel_names(embeddings))}.")
+    channels = zip(embeddings.channels, embeddings.feature_channels(), strict=True)
+    weights = [channel.projection.weight.detach() for name, channel in channels if name in names]
+    had_char, originals = embeddings.has_char, [weight.clone() for weight in weights]
+    embeddings.has_char = had_char and "char" not in names
+    for weight in weights:
+        weight.zero_()
+    try:
+        yield
+    finally:
+        embeddings.has_char = had_char
+        for weight, original in zip(weights, originals):
+            weight.copy_(original)
