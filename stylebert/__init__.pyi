@@ -75,6 +75,8 @@ def pretrain(
     muon_learning_rate: float = ...,
     embedding_learning_rate: float | None = ...,
     channel_learning_rate: float | None = ...,
+    layer_decay: float = 1.0,
+    average: float = 0.0,
     weight_decay: float = 0.01,
     adam_beta2: float = 0.999,
     schedule: Literal["linear", "cosine", "trapezoid", "constant"] = ...,
@@ -137,6 +139,8 @@ def pretrain(
             for mini; 0.002 for base; 0.001 for large; else as --learning-rate)
         channel_learning_rate: the peak rate of the feature channels' other weights (default: 0.001 with --init;
             else as --learning-rate)
+        layer_decay: each layer's rate as a share of the next one's (default: 1.0)
+        average: keep the weights' running average, over about this share of the run; 0 is off (default: 0.0)
         weight_decay: on matrices, not on biases and norms (default: 0.01)
         adam_beta2: AdamW's second-moment decay (default: 0.999)
         schedule: the rate after warm-up (default: trapezoid for a new model; else linear)
@@ -204,6 +208,8 @@ def finetune(
     muon_learning_rate: float = ...,
     embedding_learning_rate: float | None = ...,
     channel_learning_rate: float | None = ...,
+    layer_decay: float = 1.0,
+    average: float = 0.0,
     weight_decay: float = ...,
     adam_beta2: float = 0.999,
     schedule: Literal["linear", "cosine", "trapezoid", "constant"] = "linear",
@@ -274,6 +280,8 @@ def finetune(
             data)
         channel_learning_rate: the peak rate of the feature channels' other weights (default: as --learning-
             rate)
+        layer_decay: each layer's rate as a share of the next one's (default: 1.0)
+        average: keep the weights' running average, over about this share of the run; 0 is off (default: 0.0)
         weight_decay: on matrices, not on biases and norms (default: by the model and the data)
         adam_beta2: AdamW's second-moment decay (default: 0.999)
         schedule: the rate after warm-up (default: linear)

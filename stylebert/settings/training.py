@@ -64,6 +64,8 @@ class _Optimizer(Settings):
     muon_learning_rate: Positive = setting(0.01, "Muon's peak rate")
     embedding_learning_rate: Positive | None = setting(None, "the peak rate of the token and symbol tables")
     channel_learning_rate: Positive | None = setting(None, "the peak rate of the feature channels' other weights")
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = setting(1.0, "each layer's rate as a share of the next one's")
+    average: Share = setting(0.0, "keep the weights' running average, over about this share of the run; 0 is off")
     weight_decay: Annotated[float, Field(ge=0)] = setting(0.01, "on matrices, not on biases and norms")
     adam_beta2: Share = setting(0.999, "AdamW's second-moment decay")
     schedule: Literal["linear", "cosine", "trapezoid", "constant"] = setting("linear", "the rate after warm-up")

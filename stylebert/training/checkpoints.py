@@ -18,7 +18,7 @@ from stylebert.folders import free_name, remove_own
 
 FORMAT_VERSION = 2
 STATE_FILE = "state.json"
-_FILES = (STATE_FILE, "weights.safetensors", "optimizer.safetensors", "best.safetensors")
+_FILES = (STATE_FILE, "weights.safetensors", "optimizer.safetensors", "best.safetensors", "average.safetensors")
 
 
 class Checkpoints:

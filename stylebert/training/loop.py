@@ -22,6 +22,7 @@ from stylebert.errors import InputError, Interrupted
 from stylebert.files import read_stored_json
 from stylebert.randomness import derive
 from stylebert.settings.training import TrainSettings
+from stylebert.training.averaging import Average
 from stylebert.training.batches import DROPOUT_STREAM, Batch, Steps
 from stylebert.training.checkpoints import STATE_FILE, Checkpoints
 from stylebert.training.hardware import peak_tflops
@@ -93,6 +94,7 @@ class Trainer:
 
         job.objective.to(runtime.device).train()
         self.optimizers = Optimizers(job.objective, settings, runtime.device, runtime.dtype)
+        self.average = Average(self.optimizers.parameters, settings.average)
         self.replica = runtime.accelerator.prepare_model(job.objective, device_placement=False)
         self.forward = torch.compile(self.replica, dynamic=False) if settings.compile else self.replica
         self._unreported_tallies: Counter[str] = Counter()
@@ -126,6 +128,7 @@ class Trainer:
         self._unreported_tallies["steps"] += runtime.rank == 0
         self.optimizers.step(rate_factor(self.settings, self.done(), 1 / self.total_steps))
         progress.step += 1
+        self.average.update(progress.step, self.done())
         return round(signals / senders) if senders else 0
 
     def train(self) -> Progress:
@@ -148,7 +151,8 @@ class Trainer:
                     self._report(monitor, started)
                 seconds = time.perf_counter() - started
                 if evaluating:
-                    self._evaluate(monitor)
+                    with self.average.in_model():
+                        self._evaluate(monitor)
                 if self._finished():
                     saving = not by_epoch
                 if saving:
@@ -156,6 +160,7 @@ class Trainer:
                 if stop_signal and not self._finished():
                     raise Interrupted(f"Saved step {progress.step}. The same command resumes from it.", stop_signal)
         progress.seconds = seconds
+        self.average.swap()
         if self.best_weights:
             self._load_weights(self.best_weights)
         self._check_weights()
@@ -243,6 +248,7 @@ class Trainer:
         weights = {name: parameter.detach() for name, parameter in self.optimizers.parameters.items()}
         self.progress.scaler = self.optimizers.scaler.state_dict()
         files = {"weights": weights, "optimizer": self.optimizers.tensors(), "best": self.best_weights}
+        files |= {"average": self.average.weights} if self.average.weights else {}
         state, keep = asdict(self.progress), self.settings.keep_checkpoints
         self.runtime.on_main(lambda: self.checkpoints.save(self.progress.step, state, files, keep))
 
@@ -255,6 +261,7 @@ class Trainer:
         self.best_weights = {name: tensor.clone() for name, tensor in load_file(path / "best.safetensors").items()}
         if not self.best_weights:  # as in a pretraining checkpoint of format 1
             self.progress.first_candidate = len(self.progress.evaluations)
+        self.average.restart(load_file(file) if (file := path / "average.safetensors").exists() else None)
         if self.progress.scaler:
             self.optimizers.scaler.load_state_dict(self.progress.scaler)
         log.info(f"Resuming from step {self.progress.step}.")

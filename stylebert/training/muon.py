@@ -10,8 +10,10 @@ from collections import defaultdict
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
+from stylebert.arrays import round_up
 from stylebert.settings.training import TrainSettings
 
 
@@ -56,22 +58,42 @@ class Muon(torch.optim.Optimizer):
         polynomial.diagonal(dim1=1, dim2=2).add_(a)
         return polynomial
 
+    def _orthogonalize_shared(self, matrices: Tensor, processes: int) -> Tensor:
+        """Every process holds the same matrices, so each works on its share and gets the rest from the others."""
+        if processes == 1:
+            return self._orthogonalize(matrices)
+        shares = list(matrices.chunk(processes))
+        dist.all_gather(shares, self._orthogonalize(shares[dist.get_rank()]))
+        return matrices
+
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
-        (group,) = self.param_groups
-        by_shape = defaultdict(list)
-        for parameter in group["params"]:
-            by_shape[parameter.shape].append(parameter)
-        for (rows, columns), parameters in by_shape.items():
-            for parameter in parameters:
-                if not self.state[parameter]:
-                    self.state[parameter]["momentum"] = torch.zeros_like(parameter)
-            gradients = [parameter.grad for parameter in parameters]
-            momenta = [self.state[parameter]["momentum"] for parameter in parameters]
-            torch._foreach_lerp_(momenta, gradients, 1 - self.MOMENTUM)
-            torch._foreach_lerp_(gradients, momenta, self.MOMENTUM)  # Nesterov
-            updates = gradients[0].new_empty((len(gradients), rows, columns), dtype=self.dtype)
-            torch._foreach_copy_(list(updates), gradients)
-            torch._foreach_copy_(gradients, list(self._orthogonalize(updates)))
-            torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
-            torch._foreach_add_(parameters, gradients, alpha=-group["lr"] * math.sqrt(max(1, rows / columns)))
+        by_shape: dict[torch.Size, list[tuple[dict[str, Any], list[Tensor]]]] = defaultdict(list)
+        for group in self.param_groups:
+            trained = [parameter for parameter in group["params"] if parameter.grad is not None]
+            for shape in dict.fromkeys(parameter.shape for parameter in trained):
+                by_shape[shape].append((group, [parameter for parameter in trained if parameter.shape == shape]))
+        for (rows, columns), groups in by_shape.items():
+            self._replace_gradients([parameter for _, own in groups for parameter in own])
+            for group, own in groups:
+                torch._foreach_mul_(own, 1 - group["lr"] * group["weight_decay"])
+                rate = group["lr"] * math.sqrt(max(1, rows / columns))
+                torch._foreach_add_(own, _gradients(own), alpha=-rate)
+
+    def _replace_gradients(self, parameters: list[Tensor]) -> None:
+        """By their orthogonalised momenta. The parameters have one shape."""
+        for parameter in parameters:
+            if "momentum" not in self.state[parameter]:
+                self.state[parameter]["momentum"] = torch.zeros_like(parameter)
+        gradients, momenta = _gradients(parameters), [self.state[parameter]["momentum"] for parameter in parameters]
+        torch._foreach_lerp_(momenta, gradients, 1 - self.MOMENTUM)
+        torch._foreach_lerp_(gradients, momenta, self.MOMENTUM)  # Nesterov
+        count, processes = len(gradients), dist.get_world_size() if dist.is_initialized() else 1
+        updates = gradients[0].new_empty((round_up(count, processes), *gradients[0].shape), dtype=self.dtype)
+        updates[count:] = 0
+        torch._foreach_copy_(list(updates[:count]), gradients)
+        torch._foreach_copy_(gradients, list(self._orthogonalize_shared(updates, processes)[:count]))
+
+
+def _gradients(parameters: list[Tensor]) -> list[Any]:
+    return [parameter.grad for parameter in parameters]

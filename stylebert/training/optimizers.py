@@ -5,7 +5,9 @@ If it has a static method `takes(name, parameter)`, AdamW trains the parameters 
 """
 
 import math
+import re
 from collections import defaultdict
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -53,6 +55,14 @@ class AdamW(torch.optim.AdamW):
 register_optimizer("muon")(Muon)
 
 
+def depths_below_head(names: Collection[str]) -> dict[str, int]:
+    """1 for the top layer, and most for the embeddings. Channels may be as new as the head, so they count as 0."""
+    layers = {name: int(found[1]) for name in names if (found := re.search(r"\.layer\.(\d+)\.", name))}
+    count = max(layers.values(), default=-1) + 1
+    layers |= {name: -1 for name in names if "bert.embeddings." in name and ".channels." not in name}
+    return {name: count - layers.get(name, count) for name in names}
+
+
 class Optimizers:
     """Everything between the backward pass and the next step."""
 
@@ -64,9 +74,23 @@ class Optimizers:
             is_taken = not hasattr(chosen, "takes") or chosen.takes(name, parameter)
             shares[chosen if is_taken else AdamW][name] = parameter
         self.all: list[torch.optim.Optimizer] = [kind(own, settings, dtype) for kind, own in shares.items() if own]
+        if settings.layer_decay < 1:
+            self._slow_lower_layers()
         self.peaks = [(group, group["lr"]) for optimizer in self.all for group in optimizer.param_groups]
         self.factor = 0.0
+        self.gradient_norm: Tensor | None = None  # of the last step, before clipping
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
+
+    def _slow_lower_layers(self) -> None:
+        depths = {self.parameters[name]: depth for name, depth in depths_below_head(self.parameters).items()}
+        for optimizer in self.all:
+            optimizer.param_groups = [
+                group
+                | {"params": [p for p in group["params"] if depths[p] == depth]}
+                | {"lr": group["lr"] * self.settings.layer_decay**depth}
+                for group in optimizer.param_groups
+                for depth in sorted({depths[parameter] for parameter in group["params"]})
+            ]
 
     def step(self, factor: float) -> None:
         self.factor = factor
@@ -74,12 +98,12 @@ class Optimizers:
             group["lr"] = peak * factor
         for optimizer in self.all:
             self.scaler.unscale_(optimizer)
+        gradients = [parameter.grad for parameter in self.parameters.values() if parameter.grad is not None]
+        self.gradient_norm = norm = nn.utils.get_total_norm(gradients)
         if self.settings.clip:
-            nn.utils.clip_grad_norm_(self.parameters.values(), self.settings.clip)
-        overflowed = False
-        if self.scaler.is_enabled() and len(self.all) > 1:  # clipping spreads one optimiser's overflow to the other
-            gradients = [parameter.grad for parameter in self.parameters.values() if parameter.grad is not None]
-            overflowed = not nn.utils.get_total_norm(gradients).isfinite()
+            nn.utils.clip_grads_with_norm_(self.parameters.values(), self.settings.clip, norm)
+        # Clipping spreads one optimiser's overflow to the other.
+        overflowed = self.scaler.is_enabled() and len(self.all) > 1 and not norm.isfinite()
         for optimizer in self.all:
             if not overflowed:
                 self.scaler.step(optimizer)

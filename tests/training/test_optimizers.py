@@ -1,7 +1,9 @@
 import pytest
 import torch
 
+from stylebert import StyleBertForTokenClassification
 from stylebert.settings.training import TrainSettings
+from stylebert.training.averaging import Average
 from stylebert.training.muon import Muon
 from stylebert.training.optimizers import Optimizers, rate_factor
 
@@ -70,3 +72,32 @@ def test_an_fp16_overflow_skips_the_whole_step_and_lowers_the_scale(overflowing,
     scale = optimizers.scaler.get_scale()
     assert step(overflowing) == [False, False] and optimizers.scaler.get_scale() == scale / 2
     assert step() == [True, True] and all(weight.isfinite().all() for weight in model.parameters())
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_layer_decay_scales_each_layers_step_and_spares_the_head_and_channels(build, optimizer):
+    def moves(layer_decay):
+        model = build(StyleBertForTokenClassification).double()
+        before = {name: weight.clone() for name, weight in model.named_parameters()}
+        for weight in model.parameters():
+            weight.grad = torch.randn_like(weight)
+        settings = TrainSettings(out="", optimizer=optimizer, layer_decay=layer_decay)
+        Optimizers(model, settings, torch.device("cpu"), torch.float32).step(1.0)
+        return {name: (weight - before[name]).norm().item() for name, weight in model.named_parameters()}
+
+    plain, shares = moves(1.0), {".channels.": 1, "classifier": 1, ".layer.1.": 0.5, ".layer.0.": 0.25, "": 0.125}
+    expected = {name: plain[name] * next(share for part, share in shares.items() if part in name) for name in plain}
+    assert moves(0.5) == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_average_is_the_mean_and_then_exponential():
+    weight = torch.zeros(1)
+    average = Average({"weight": weight}, horizon=0.4)
+    seen = []
+    for step in range(1, 7):
+        weight.fill_(step)
+        average.update(step, done=step / 10)
+        with average.in_model():
+            seen.append(weight.item())
+        assert weight == step
+    assert seen == pytest.approx([1, 1.5, 2, 2.5, 2.5 * 0.75 + 5 / 4, 3.125 * 0.75 + 6 / 4])

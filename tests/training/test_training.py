@@ -136,6 +136,8 @@ def test_fine_tuning_resumes_with_its_best_epoch(pretrained, tmp_path, stop_at):
         "epochs": 4,
         "dropout": 0.1,
         "typos": 0.1,
+        "average": 0.3,
+        "layer_decay": 0.8,
         "device": "cpu",
     }
     finetune("classify", **options, out=tmp_path / "whole")
