@@ -48,7 +48,7 @@ def ours(name: str, given: dict, count: int):
 
     def work(steps=None):
         trainer = Trainer(job, plan.settings, runtime)
-        for batches in trainer.steps.load(range(steps or trainer.total_steps), runtime.device, None):
+        for batches in trainer.load(range(steps or trainer.total_steps)):
             trainer.step(batches)
         return count
 

@@ -1,14 +1,16 @@
 """Side-by-side timing. Each contender has a process of its own, for its peak memory, and they take turns."""
 
+import gc
 import multiprocessing
 import re
 import resource
 import statistics
 import sys
 import time
+import traceback
 from collections.abc import Callable, Mapping
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, wait
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +24,8 @@ _process_long = ExitStack()
 
 
 def _process(light: bool = False) -> ProcessPoolExecutor:
-    """Unless it is `light`, it starts with torch and transformers imported."""
-    context = multiprocessing.get_context("spawn" if light else "forkserver")
+    """Unless it is `light` or for a GPU, it starts with torch and transformers imported."""
+    context = multiprocessing.get_context("spawn" if light or _gpu_in_use() else "forkserver")
     context.set_forkserver_preload(
         ["stylebert.inference.predictor", "stylebert.pretraining.run", "transformers.trainer"]
     )
@@ -44,41 +46,91 @@ def apart(job: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         return process.submit(job, *arguments, **options).result()
 
 
-def _turn(contender: Contender, cpu: bool) -> tuple[float, float]:
-    """The rate, and the peak memory so far in bytes: the GPU's if one is in use."""
+def _set_up(contender: Contender) -> None:
     global _work
-    _work = _work or contender()
+    _work = contender()
+
+
+def _gpu_in_use() -> Any:
     cuda = sys.modules.get("torch.cuda")
-    wait = cuda.synchronize if cuda and cuda.is_initialized() else None
+    return cuda if cuda and cuda.is_initialized() else None
+
+
+def _finish() -> None:
+    """Lets go of the work, which ends its loader's processes."""
+    global _work
+    _work = None
+    gc.collect()
+
+
+def _turn(cpu: bool) -> tuple[float, float]:
+    """The rate, and the peak memory so far in bytes: the GPU's if one is in use."""
+    assert _work is not None
     clock = time.process_time if cpu else time.perf_counter
-    if wait:
-        wait()
+    if cuda := _gpu_in_use():
+        cuda.synchronize()
     started = clock()
     amount = _work()
-    if wait:
-        wait()
+    if cuda:
+        cuda.synchronize()
         return amount / (clock() - started), cuda.max_memory_allocated()
     rate = amount / (clock() - started)
     own = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
     return rate, 1024 * max(own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 
 
+class Race:
+    """Contenders at one kind of work. `start` sets them all up at once, which saves minutes where they compile."""
+
+    def __init__(
+        self, title: str, unit: str, contenders: Mapping[str, Contender], rounds: int, light: bool = False
+    ) -> None:
+        self.heading, self.contenders, self.rounds = f"{title}, {unit}", contenders, rounds
+        self.processes = {name: _process(light) for name in contenders}
+        self.set_ups: dict[str, Future] = {}
+
+    def start(self, *names: str) -> None:
+        for name in names or self.contenders:
+            if name not in self.set_ups:
+                self.set_ups[name] = self.processes[name].submit(_set_up, self.contenders[name])
+
+    def wait(self) -> None:
+        wait(self.set_ups.values())
+
+    def run(self, cpu: bool = False) -> None:
+        """Prints each contender's median rate, and its ratio to the first one's. One that fails is named."""
+        turns: dict[str, list[tuple[float, float]]] = {name: [] for name in self.contenders}
+        failures: dict[str, Exception] = {}
+        for turn in range(self.rounds):
+            for name, process in self.processes.items():
+                if name in failures:
+                    continue
+                try:
+                    self.start(name)
+                    self.set_ups[name].result()
+                    turns[name].append(process.submit(_turn, cpu).result())
+                except Exception as error:
+                    traceback.print_exception(failures.setdefault(name, error))
+                if turn == self.rounds - 1 or name in failures:
+                    with suppress(BrokenExecutor):
+                        process.submit(_finish)
+                    process.shutdown()
+        rates = {
+            name: statistics.median(rate for rate, _ in own) for name, own in turns.items() if name not in failures
+        }
+        heading, first = self.heading, rates.get(next(iter(turns)))
+        for name, own in turns.items():
+            if rate := rates.get(name):
+                print_row(heading, name, f"{rate:,.{0 if rate > 100 else 2}f}", first and rate / first, own[-1][1])
+            else:
+                print_row(heading, name, f"failed: {type(failures[name]).__name__}")
+            heading = ""
+
+
 def compare(
     title: str, unit: str, contenders: Mapping[str, Contender], rounds: int, cpu: bool = False, light: bool = False
 ) -> None:
-    """Prints each contender's median rate, and its ratio to the first one's."""
-    turns: dict[str, list[tuple[float, float]]] = {name: [] for name in contenders}
-    with ExitStack() as stack:
-        processes = {name: stack.enter_context(_process(light)) for name in contenders}
-        for turn in range(rounds):
-            for name, contender in contenders.items():
-                turns[name].append(processes[name].submit(_turn, contender, cpu).result())
-                if turn == rounds - 1:
-                    processes[name].shutdown()
-    rates = [statistics.median(rate for rate, _ in own) for own in turns.values()]
-    for (name, own), rate in zip(turns.items(), rates):
-        print_row(f"{title}, {unit}", name, f"{rate:,.{0 if rate > 100 else 2}f}", rate / rates[0], own[-1][1])
-        title, unit = "", ""
+    Race(title, unit, contenders, rounds, light).run(cpu)
 
 
 def print_row(title: str, name: str, figure: str, ratio: float | None = None, memory: float | None = None) -> None:

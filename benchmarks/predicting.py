@@ -51,13 +51,13 @@ def predictor(model, texts: list[str], one_by_one: bool = False, **options):
     return answering(Predictor(model, **options), texts, one_by_one)
 
 
-def pipeline(model: str, texts: list[str], one_by_one: bool = False, by_length: bool = False):
+def pipeline(model: str, texts: list[str], one_by_one: bool = False, by_length: bool = False, batch: int = 32):
     runtime = Runtime(DeviceSettings())
     classify = transformers.pipeline("text-classification", model, device=runtime.device, dtype=runtime.dtype)
 
     def predict(given):
         ordered = sorted(given, key=len) if by_length else given
-        return classify(ordered, batch_size=1 if one_by_one else 32, truncation=True, max_length=512)
+        return classify(ordered, batch_size=1 if one_by_one else batch, truncation=True, max_length=512)
 
     return answering(predict, texts, one_by_one)
 

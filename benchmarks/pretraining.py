@@ -23,7 +23,7 @@ from stylebert.text.encoder import IGNORED, TextEncoder
 from stylebert.text.lexicon import package_lexicon
 from stylebert.text.vocabulary import build_vocabulary, count_pieces
 from stylebert.training.batches import Steps
-from stylebert.training.loop import Trainer
+from stylebert.training.loop import GPU_WORKERS, Trainer
 from stylebert.training.masked_batches import MaskedBatches, MaskedInputs
 from stylebert.training.runtime import Runtime
 
@@ -50,8 +50,8 @@ def corpus_for_bert(options) -> Path:
 
 def stepping(step, loader, steps: int):
     """A CPU warms up on one micro-batch, which sizes the heap and the optimiser. A GPU compiles every shape first."""
-    for batches in itertools.islice(loader, 30 if torch.cuda.is_available() else 1):
-        step(batches[:1])
+    for batches in itertools.islice(loader, 8 if torch.cuda.is_available() else 1):
+        step(batches if torch.cuda.is_available() else batches[:1])
 
     def work():
         tokens = 0
@@ -63,13 +63,17 @@ def stepping(step, loader, steps: int):
     return work
 
 
-def ours(recipe: dict, steps: int):
-    settings = PretrainSettings.resolve(**recipe, out="", compile=torch.cuda.is_available())
+def trainer_for(recipe: dict) -> Trainer:
+    settings = PretrainSettings.resolve(**recipe, out="", steps=10**9)
     folder, runtime = recipe["corpus"], Runtime(settings)
     encoder, counts = TextEncoder.load(folder), token_counts(folder)
     model = build_model(settings, describe_model(settings), encoder, counts)
-    trainer = Trainer(pretraining_job(model, Corpus.open(folder), encoder, settings, runtime), settings, runtime)
-    return stepping(trainer.step, trainer.steps.load(range(10**9), runtime.device, None), steps)
+    return Trainer(pretraining_job(model, Corpus.open(folder), encoder, settings, runtime), settings, runtime)
+
+
+def ours(recipe: dict, steps: int):
+    trainer = trainer_for(recipe)
+    return stepping(trainer.step, trainer.load(range(10**9)), steps)
 
 
 class Peer:
@@ -92,7 +96,7 @@ class Peer:
         examples = Examples(Corpus.open(recipe["corpus"]), self.encoder, settings.max_length)
         batches = MaskedBatches(examples, Masker(settings, self.encoder), ours)
         steps = Steps(batches, len(examples), settings.batch_size, settings.micro_batch_size, settings.seed)
-        self.loader = steps.load(range(10**9), self.runtime.device, None)
+        self.loader = steps.load(range(10**9), self.runtime.device, GPU_WORKERS * torch.cuda.is_available())
 
     def loss(self, inputs: MaskedInputs) -> torch.Tensor:
         """Rows are full, so there is no attention mask, and SDPA takes its fastest kernel."""
@@ -116,18 +120,16 @@ class Peer:
         self.optimizer.zero_grad()
 
 
-def theirs(name: str, recipe: dict, steps: int, compiled: bool = False):
-    peer = Peer(name, recipe | BERTS_RECIPE | {"compile": compiled})
+def theirs(name: str, recipe: dict, steps: int, compiled: bool = False, **changes):
+    peer = Peer(name, recipe | BERTS_RECIPE | {"compile": compiled}, **changes)
     return stepping(peer.step, peer.loader, steps)
 
 
 def measure_steps(options) -> None:
-    corpus, on_gpu = corpus_for_bert(options), torch.cuda.is_available()
+    corpus = corpus_for_bert(options)
     # Size, rows, length, rows at once, steps in a round, and rounds. The rows of 128 are each size's default.
     cases = [("mini", 16, 128, 16, 2, 3), ("mini", 4, 512, 4, 1, 3), ("base", 64, 128, 8, 1, 1)]
-    for case, (size, rows, length, at_once, steps, rounds) in enumerate(
-        [("base", 32, 512, 32, 20, 3)] if on_gpu else cases
-    ):
+    for case, (size, rows, length, at_once, steps, rounds) in enumerate(cases):
         recipe = {"corpus": corpus, "size": size, "batch_size": rows, "max_length": length, "micro_batch_size": at_once}
         steps *= options.scale
         contenders = {

@@ -23,7 +23,10 @@ out_of_time() {
 trap out_of_time USR1
 
 first_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
-srun torchrun --nnodes "$SLURM_NNODES" --nproc-per-node gpu \
+# torchrun would kill the run 30 seconds after SIGTERM, whatever notice Slurm gives. torch 2.11 does not read this.
+export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=280
+# Some versions of Slurm do not pass the job's CPUs on to its steps.
+srun --cpus-per-task "$SLURM_CPUS_PER_TASK" torchrun --nnodes "$SLURM_NNODES" --nproc-per-node gpu \
   --rdzv-backend c10d --rdzv-id "$SLURM_JOB_ID" --rdzv-endpoint "$first_node:29500" \
   -m stylebert pretrain "$@" &
 step=$!

@@ -5,6 +5,10 @@ class InputError(ValueError):
     """Something that the user can put right. The message says where the fault is and what to do."""
 
 
+class Diverged(InputError):
+    """Training made the loss or the weights infinite."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A run saved itself and stopped on a signal."""
 

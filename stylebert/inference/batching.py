@@ -8,7 +8,8 @@ import torch
 from accelerate.utils import send_to_device
 from torch import Tensor
 
-from stylebert.errors import InputError
+from stylebert.errors import Diverged
+from stylebert.modeling.kernels import fuses_attention
 from stylebert.modeling.packing import Packed, as_index, pack
 from stylebert.readers.documents import in_chunks
 from stylebert.tasks.base import Prediction, Record, Task
@@ -56,13 +57,20 @@ def run_windows(
     share: slice = slice(None),
 ) -> dict[int, np.ndarray]:
     """Each window's output, by its index. `share` picks this process's batches."""
-    outputs: dict[int, np.ndarray] = {}
+    batches = list(batches_by_length(windows, BATCH_TOKENS[device.type]))[share]
+    computed = []
     with autocast(device, dtype):  # one context, so that weights are cast once
-        for batch in list(batches_by_length(windows, BATCH_TOKENS[device.type]))[share]:
-            members = [windows[index] for index in batch]
-            packed = pack_windows(members)
-            rows = compute(packed if device.type == "cpu" else send_to_device(packed, device)).float().cpu().numpy()
-            outputs.update(zip(batch, np.split(rows, np.cumsum(list(map(len, members)))[:-1]) if per_token else rows))
+        for batch in batches:
+            packed = pack_windows([windows[index] for index in batch], fuses_attention(device, dtype))
+            if device.type != "cpu":
+                packed = send_to_device(packed, device, non_blocking=True)
+            computed.append(compute(packed).float().to("cpu", non_blocking=True))
+    if device.type == "cuda":  # only now, so that each batch was packed while the last one ran
+        torch.cuda.synchronize(device)
+    outputs: dict[int, np.ndarray] = {}
+    for batch, rows in zip(batches, map(Tensor.numpy, computed)):
+        ends = np.cumsum([len(windows[index]) for index in batch])
+        outputs.update(zip(batch, np.split(rows, ends[:-1]) if per_token else rows))
     return outputs
 
 
@@ -72,7 +80,7 @@ def predictions_of(
     for record, group in groupby(range(len(windows)), key=lambda index: windows[index].record):
         own = list(group)
         if not all(np.isfinite(logits[index]).all() for index in own):
-            raise InputError(
+            raise Diverged(
                 f"{records[record].where}: the model's output is not a number (NaN), so its weights have diverged "
                 "and it cannot be used or saved. Train anew with a lower learning rate."
             )

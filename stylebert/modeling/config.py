@@ -16,9 +16,11 @@ class StyleBertConfig(BertConfig):
     sub_encoders: channel -> sub-encoder. A channel that is not listed uses its default.
     feature_size: the width of the symbol embeddings inside the sub-encoders.
     feature_logits: the masked-LM output embedding of a token includes its features.
+    sparse_prediction: with labels, masked-LM logits are computed at the labelled positions only.
     fonts: font files for the `font` channel. They are read once, when the channel is created.
     positions: `absolute` or `rotary`.
     speller_shape: the sizes of the speller's tables, if the model has one.
+    likeness_shape: the sizes of a spelling corrector's tables of how alike characters are.
     pretrained_length: the longest example that the model has seen, if StyleBERT pretrained it from the start.
     pretrained_with: the optimiser that did that. Fine-tuning's defaults follow it.
     pooling, pooled_layer, head: how a sequence classifier reads the encoder.
@@ -33,9 +35,11 @@ class StyleBertConfig(BertConfig):
     sub_encoders: dict[str, str] | None = None
     feature_size: int = 64
     feature_logits: bool = False
+    sparse_prediction: bool = False
     fonts: list[str] | None = None
     positions: str = "absolute"
     speller_shape: list[int] | None = None
+    likeness_shape: list[int] | None = None
     pretrained_length: int | None = None
     pretrained_with: str | None = None
     pooling: str = "pooler"

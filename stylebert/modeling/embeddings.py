@@ -115,7 +115,8 @@ class FeatureChannel(nn.Module):
             if self._rows_served > FOLD_AFTER_ROWS:
                 return F.embedding(rows, self._fold())
         if not is_eager_cpu(rows):
-            return F.embedding(rows, self.encode(self.table))
+            is_few = len(rows) < len(self.table)
+            return self.encode(self.table[rows]) if is_few else F.embedding(rows, self.encode(self.table))
         distinct, inverse = rows.unique(return_inverse=True)
         # Repeats of row 0 round the count up, so that the matrix kernels are reused between steps.
         distinct = F.pad(distinct, (0, -len(distinct) % 64 if self.training else 0))
@@ -129,6 +130,7 @@ class FusionEmbeddings(nn.Module):
     """
 
     default_features: Tensor
+    is_compiled_alone = True
 
     def __init__(self, config: StyleBertConfig) -> None:
         super().__init__()

@@ -1,5 +1,6 @@
 """BERT's layers, with BERT's weight names, over packed tokens."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -9,8 +10,9 @@ from torch.utils.checkpoint import checkpoint
 from transformers.models.bert.modeling_bert import BertLayer
 
 from stylebert.modeling.config import StyleBertConfig
-from stylebert.modeling.kernels import attend, attention_biases, compute_dtype, dropout
+from stylebert.modeling.kernels import attend, attention_biases, compute_dtype, dropout, freeze_linear_layers
 from stylebert.modeling.packing import Layout, Packed
+from stylebert.modeling.replay import Replay
 
 ROW_MULTIPLE = 32  # bf16 matrix products are up to a third slower on odd sizes
 ROTARY_BASE = 1000.0
@@ -35,6 +37,9 @@ class Trace(NamedTuple):
     attentions: list[Tensor] | None = None
 
 
+UNTRACED = Trace()
+
+
 def rotation_of(positions: Tensor, head_size: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     frequencies = ROTARY_BASE ** (torch.arange(0, head_size, 2, device=positions.device) / -head_size)
     angles = positions[:, None, None] * frequencies
@@ -47,17 +52,25 @@ def rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
 
 class PackedLayer(BertLayer):
+    is_compiled_alone = True  # every layer then reuses the first one's kernels
+
+    def project(self, hidden: Tensor) -> Sequence[Tensor]:
+        """Queries, keys and values, each [tokens, heads, head size]."""
+        attention = self.attention.self
+        layers, heads = (attention.query, attention.key, attention.value), attention.num_attention_heads
+        inputs = hidden.to(compute_dtype(hidden))
+        if hidden.is_cpu or any(type(layer) is not nn.Linear for layer in layers):  # as under LoRA
+            return [layer(inputs).unflatten(-1, (heads, -1)) for layer in layers]
+        weight, bias = torch.cat([layer.weight for layer in layers]), torch.cat([layer.bias for layer in layers])
+        return F.linear(inputs, weight, bias).unflatten(-1, (3, heads, -1)).unbind(1)
+
     def forward(
         self, hidden: Tensor, context: Context, rows: Tensor | None = None, attentions: list[Tensor] | None = None
     ) -> Tensor:
         """[tokens, width] to the same, or to the given `rows` only."""
         attention, merge = self.attention.self, self.attention.output
         hidden_dropout = merge.dropout.p * self.training
-        inputs = hidden.to(compute_dtype(hidden))  # one cast for the three projections
-        query, key, value = (
-            projection(inputs).unflatten(-1, (attention.num_attention_heads, -1))
-            for projection in (attention.query, attention.key, attention.value)
-        )
+        query, key, value = self.project(hidden)
         if context.rotation is not None:
             query, key = rotate(query, *context.rotation), rotate(key, *context.rotation)
         attended = attend(
@@ -75,10 +88,36 @@ class PackedEncoder(nn.Module):
         self.config = config
         self.layer = nn.ModuleList(PackedLayer(config, layer_idx=i) for i in range(config.num_hidden_layers))
         self.gradient_checkpointing = False
+        self.replay: Replay | None = None
 
-    def forward(self, hidden: Tensor, packed: Packed, rows: Tensor | None, depth: int | None, trace: Trace) -> Tensor:
+    def freeze(self, dtype: torch.dtype) -> None:
+        """Makes it quicker at inference in `dtype`, and good for nothing else."""
+        freeze_linear_layers(self, dtype)
+        self.replay_small_batches()
+
+    def replay_small_batches(self) -> None:
+        """On a GPU, once the weights have their place and type for good."""
+        if next(self.parameters()).is_cuda and not self.gradient_checkpointing:
+            self.replay = Replay(self)
+
+    def run(self, hidden: Tensor, packed: Packed, rows: Tensor | None, depth: int | None, trace: Trace) -> Tensor:
         """The output of layer `depth` (the last by default), for `rows` (all by default)."""
-        tokens, positions, layout = hidden.shape[0], packed.positions, packed.layout
+        if self.replay and depth in (None, len(self.layer)) and trace == UNTRACED:
+            output = self.replay(hidden, packed.positions, packed.layout)
+            if output is not None:
+                return output if rows is None else output.index_select(0, rows)
+        return self(hidden, packed.positions, packed.layout, rows, depth, trace)
+
+    def forward(
+        self,
+        hidden: Tensor,
+        positions: Tensor,
+        layout: Layout,
+        rows: Tensor | None = None,
+        depth: int | None = None,
+        trace: Trace = UNTRACED,
+    ) -> Tensor:
+        tokens = hidden.shape[0]
         if layout.slot_of_token is not None and (spare := -tokens % ROW_MULTIPLE):
             # No slot holds a spare row, so nothing attends to one.
             hidden, positions = F.pad(hidden, (0, 0, 0, spare)), F.pad(positions, (0, spare))

@@ -1,12 +1,12 @@
 """The few operations whose fastest form depends on the device."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.attention.varlen import varlen_attn
 
 from stylebert.modeling.packing import Layout
 from stylebert.text.encoder import IGNORED
@@ -90,6 +90,31 @@ def linear_cross_entropy(hidden: Tensor, weight: Tensor, bias: Tensor, labels: T
     return _LinearSoftmaxLoss.apply(hidden.to(dtype), weight.to(dtype), bias.to(dtype), labels)
 
 
+@cache
+def fuses_attention(device: torch.device, dtype: torch.dtype) -> bool:
+    """The variable-length kernel needs 16 bits and an Ampere card or newer, and Windows builds lack it."""
+    is_built = device.type == "cuda" and torch.backends.cuda.is_flash_attention_available()
+    return is_built and dtype != torch.float32 and torch.cuda.get_device_capability(device)[0] >= 8
+
+
+def flash_attention(*heads: Tensor, boundaries: Tensor, longest: int, dropout_rate: float, scale: float) -> Tensor:
+    """The operator behind torch's `varlen_attn`, which does not pass dropout on."""
+    return torch.ops.aten._flash_attention_forward(
+        *heads, boundaries, boundaries, longest, longest, dropout_rate, False, False, scale=scale
+    )[0]
+
+
+def _attend_fused(query: Tensor, key: Tensor, value: Tensor, layout: Layout, dropout_rate: float) -> Tensor:
+    assert layout.boundaries is not None
+    size = query.shape[-1]
+    spare = -size % 8  # the kernel takes multiples of 8, and zeros change no score
+    heads = (F.pad(tensor, (0, spare)) if spare else tensor for tensor in (query, key, value))
+    attended = flash_attention(
+        *heads, boundaries=layout.boundaries, longest=layout.longest, dropout_rate=dropout_rate, scale=size**-0.5
+    )
+    return attended[..., :size] if spare else attended
+
+
 def attention_biases(layout: Layout, dtype: torch.dtype) -> list[Tensor | None]:
     """For each block, [rows, 1, length, length] to add to its scores."""
     biases: list[Tensor | None] = []
@@ -113,10 +138,7 @@ def attend(
 ) -> Tensor:
     """Attention within each sequence, on [tokens, heads, head size]. Each block's weights go into `weights`."""
     if layout.boundaries is not None:
-        assert not dropout_rate, "the fused kernel has no dropout"
-        fused = varlen_attn(query, key, value, layout.boundaries, layout.boundaries, layout.longest, layout.longest)
-        assert isinstance(fused, Tensor)
-        return fused
+        return _attend_fused(query, key, value, layout, dropout_rate)
     inputs = [query, key, value]
     if layout.token_of_slot is not None:
         inputs = [

@@ -18,7 +18,7 @@ from stylebert.console import log
 from stylebert.errors import InputError
 from stylebert.modeling.config import StyleBertConfig
 from stylebert.modeling.embeddings import NO_DEFAULT, FeatureChannel, FusionEmbeddings, build_tables
-from stylebert.modeling.encoder import PackedEncoder, Trace
+from stylebert.modeling.encoder import UNTRACED, PackedEncoder, Trace
 from stylebert.modeling.packing import Packed
 from stylebert.modeling.padded import PaddedBatch
 from stylebert.modeling.speller import Speller
@@ -26,7 +26,6 @@ from stylebert.modeling.tokenizer import StyleBertTokenizer
 from stylebert.text.encoder import TextEncoder
 from stylebert.text.lexicon import package_lexicon
 
-UNTRACED = Trace()
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "token", "revision", "subfolder")
 
 
@@ -196,7 +195,7 @@ class StyleBertModel(StyleBertPreTrainedModel):
         features: Tensor | None = None,
     ) -> Tensor:
         """[rows, width] hidden states. The last layer's dense parts run for `rows` only."""
-        return self.encoder(self.embeddings(packed, features), packed, rows, depth, trace)
+        return self.encoder.run(self.embeddings(packed, features), packed, rows, depth, trace)
 
     def pool(self, first_tokens: Tensor) -> Tensor:
         assert self.pooler is not None

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stylebert.arrays import bounds_of, ranges, round_up
+from stylebert.arrays import bounds_of, power_of_two, ranges, round_up
 
 # Sequences share a block of attention while they are at least this share of its length.
 BLOCK_FILL = 0.7
@@ -59,17 +59,20 @@ def pack(
     if row_length:
         rows = len(sequences) // row_length
         # Empty sequences at the end keep the count at a power of two.
-        count = 1 << (max(len(lengths), 4 * rows) - 1).bit_length()
+        count = power_of_two(max(len(lengths), 4 * rows))
         bounds = np.pad(bounds, (0, count - len(lengths)), mode="edge")
     if fused:
-        boundaries = torch.from_numpy(bounds.astype(np.int32))
-        layout = Layout([], boundaries=boundaries, longest=row_length or int(lengths.max()))
+        layout = fused_layout(bounds, row_length or int(lengths.max()))
     elif row_length:
         layout = Layout([Block(rows, row_length, as_index(sequences.reshape(rows, row_length)))])
     else:
         layout = layout_by_length(lengths)
     starts = np.minimum(bounds[:-1], len(sequences) - 1)
     return Packed(*map(as_index, (ids, token_types, ranges(0, lengths), sequences, starts)), layout)  # type: ignore[call-arg, arg-type]
+
+
+def fused_layout(bounds: np.ndarray, longest: int) -> Layout:
+    return Layout([], boundaries=torch.from_numpy(bounds.astype(np.int32)), longest=longest)
 
 
 def layout_by_length(lengths: np.ndarray) -> Layout:

@@ -7,10 +7,12 @@ import torch
 from accelerate.utils import send_to_device
 from torch import Tensor
 
+from stylebert.arrays import bounds_of
 from stylebert.errors import InputError
 from stylebert.modeling.embeddings import NO_DEFAULT, FusionEmbeddings
 from stylebert.modeling.encoder import Trace
-from stylebert.modeling.packing import Block, Layout, Packed, layout_by_length
+from stylebert.modeling.kernels import compute_dtype, fuses_attention
+from stylebert.modeling.packing import Block, Layout, Packed, fused_layout, layout_by_length
 
 
 def _features_of(
@@ -81,11 +83,12 @@ class PaddedBatch:
             real = attention_mask.cpu().numpy() != 0
             real[~real.any(axis=1), 0] = True
             lengths = real.sum(axis=1)
-            layout = layout_by_length(lengths)
+            is_fused = fuses_attention(device, compute_dtype(embeddings.LayerNorm.weight))
+            layout = fused_layout(bounds_of(lengths), int(lengths.max())) if is_fused else layout_by_length(lengths)
+            layout = send_to_device(layout, device)
             if not real.all():
                 self.kept = torch.from_numpy(np.flatnonzero(real)).to(device)
                 starts = torch.from_numpy(np.cumsum(lengths) - lengths).to(device)
-                layout = send_to_device(layout, device)
 
         positions = torch.arange(length, device=device) if position_ids is None else position_ids
         self.packed = Packed(

@@ -10,7 +10,7 @@ from transformers.models.bert.modeling_bert import BertForPreTrainingOutput, Ber
 
 from stylebert.modeling.config import StyleBertConfig
 from stylebert.modeling.embeddings import NO_DEFAULT
-from stylebert.modeling.encoder import Trace
+from stylebert.modeling.encoder import ROW_MULTIPLE, Trace
 from stylebert.modeling.model import UNTRACED, StyleBertModel, StyleBertPreTrainedModel
 from stylebert.modeling.packing import Packed
 from stylebert.modeling.padded import PaddedBatch
@@ -31,13 +31,20 @@ class _MaskedLanguageModel(StyleBertPreTrainedModel):
         self.cls.predictions.bias = decoder.bias
 
     def predict_padded(self, batch: PaddedBatch, labels: Tensor | None) -> tuple[Tensor, Tensor, list[Tensor]]:
-        """Padded logits, the first tokens' states, and the loss if there are labels."""
+        """The logits, padded or sparse, the first tokens' states, and the loss if there are labels."""
         packed = batch.packed
         if labels is not None:
             labels = batch.unpad(labels)
             # Where no default can say whether the features are the shown token's, a replaced token has none.
             unknown = self.bert.embeddings.default_features[0, packed.ids[TOKEN]] == NO_DEFAULT
             packed.ids[TOKEN + 1 :].masked_fill_(unknown & (labels != IGNORED) & (labels != packed.ids[TOKEN]), 0)
+        if labels is not None and self.config.sparse_prediction:
+            rows = (labels != IGNORED).nonzero().squeeze(1)
+            # Repeats of row 0 round the count up, so that the matrix kernels are reused between steps.
+            filled = F.pad(rows, (0, -len(rows) % ROW_MULTIPLE))
+            logits, first_tokens = self.predict_tokens(packed, filled, packed.starts, batch.trace)
+            logits = logits[: len(rows)]
+            return logits, first_tokens, [F.cross_entropy(logits, labels[rows])]
         logits, first_tokens = self.predict_tokens(packed, None, packed.starts, batch.trace)
         return batch.repad(logits), first_tokens, [] if labels is None else [F.cross_entropy(logits, labels)]
 

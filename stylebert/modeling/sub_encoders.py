@@ -1,5 +1,7 @@
 """Sub-encoders turn rows of a feature table into vectors. Symbol 0 is padding."""
 
+from typing import cast
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -40,7 +42,7 @@ class TextCNN(SubEncoder):
         embedded = F.pad(embedded.to(compute_dtype(embedded)), (0, 0, 0, 0, 0, max(self.WIDTHS) - 1))
         length = symbols.shape[1]
         windows = torch.cat([embedded[shift : shift + length] for shift in range(max(self.WIDTHS))], dim=-1)
-        weights = [filters.get_parameter("weight") for filters in self.filters]
+        weights = [cast(Tensor, filters.weight) for filters in self.filters]
         weight = torch.cat([F.pad(part, (0, windows.shape[-1] - part.shape[1])) for part in weights])
         # A window of padding gives zero, which never beats a rectified value.
         return F.linear(windows, weight).amax(dim=0).relu()
@@ -71,7 +73,7 @@ class AttentionRNN(SubEncoder):
         # With no input at padding, the backward state stays zero until it reaches the last symbol.
         ahead, behind = (self.from_input(embedded) * present).chunk(2, dim=-1)
         first, *rest = torch.stack([ahead, behind.flip(0)], dim=1).unbind()  # each [direction, rows, size / 2]
-        weight = torch.stack([layer.get_parameter("weight").T for layer in self.from_state]).to(embedded.dtype)
+        weight = torch.stack([cast(Tensor, layer.weight).T for layer in self.from_state]).to(embedded.dtype)
         states = [first.tanh()]
         for inputs in rest:
             states.append(torch.baddbmm(inputs, states[-1], weight).tanh())

@@ -84,7 +84,6 @@ def pretrain(config: str | Path | None = None, **options: Any) -> dict[str, Any]
 
 def _train(job: Job, settings: PretrainSettings, runtime: Runtime, dev_tokens: int) -> tuple[dict, dict]:
     """The held-out scores of the weights that the model is left with, and what it took."""
-    settings.fill_none(compile=runtime.device.type == "cuda")
     trainer = Trainer(job, settings, runtime)
     if not settings.eval_every and dev_tokens >= ENOUGH_HELD_OUT:
         # A model that reads a small corpus many times passes its best on the way.
@@ -122,7 +121,7 @@ def pretraining_job(
 ) -> Job:
     examples = Examples(corpus, encoder, settings.max_length, settings.pair_task)
     masker = Masker(settings, encoder, similar)
-    fused = runtime.fuses_attention(model.config.attention_probs_dropout_prob)
-    objective = OBJECTIVES[settings.objective](model, MaskedBatches(examples, masker, model.config, fused), settings)
+    masked = MaskedBatches(examples, masker, model.config, runtime.fuses_attention())
+    objective = OBJECTIVES[settings.objective](model, masked, settings)
     eval_every = settings.eval_every or EVAL_EVERY
-    return Job(objective, len(examples), objective.batch, eval_every=eval_every, describe=objective.rates)
+    return Job(objective, len(examples), objective.batch, eval_every=eval_every, describe=objective.rates, is_even=True)

@@ -3,7 +3,7 @@
 import signal
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -62,10 +62,9 @@ class Steps(Dataset):
         size = self.micro_batch_size or len(own)
         return [make(own[start : start + size]) for start in range(0, len(own), size)]
 
-    def load(self, steps: range, device: torch.device, workers: int | None) -> Iterator[list[Batch]]:
-        """For a GPU, other processes work ahead and the batches arrive in pinned memory."""
-        on_gpu = device.type == "cuda"
-        workers = (workers if workers is not None else 2) if on_gpu and sys.platform == "linux" else 0
+    def load(self, steps: range, device: torch.device, workers: int | None) -> Generator[list[Batch], None, None]:
+        """With `workers`, other processes work ahead. Close it when done: they ignore the signal sent at exit."""
+        workers = (workers or 0) if sys.platform == "linux" else 0
         loader = DataLoader(
             self,
             batch_size=None,
@@ -74,10 +73,15 @@ class Steps(Dataset):
             num_workers=workers,
             multiprocessing_context="fork" if workers else None,
             worker_init_fn=_leave_signals_to_the_trainer,
-            pin_memory=on_gpu,
+            pin_memory=device.type == "cuda",
             generator=torch.Generator(),  # or it would draw from the global one
         )
-        return iter(loader)
+        batches: Any = iter(loader)
+        try:
+            yield from batches
+        finally:
+            if workers:
+                batches._shutdown_workers()
 
 
 def _unchanged(batches: Any) -> Any:

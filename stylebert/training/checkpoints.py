@@ -3,6 +3,7 @@
 import re
 import shutil
 from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +27,27 @@ class Checkpoints:
 
     def __init__(self, run_folder: Path) -> None:
         self.folder = run_folder / "checkpoints"
+        self._writing: Future[None] | None = None
 
     def newest_first(self) -> list[Path]:
         found = [path for path in self.folder.glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
         return sorted(found, key=lambda path: int(path.name.removeprefix("step-")), reverse=True)
 
     def save(self, step: int, state: dict[str, Any], files: Mapping[str, Mapping[str, Tensor]], keep: int) -> None:
+        """Copies the tensors, and returns while a thread writes them."""
+        self.check(wait=True)
+        copies = {name: {key: t.to("cpu", copy=True) for key, t in tensors.items()} for name, tensors in files.items()}
+        writer = ThreadPoolExecutor(1)
+        self._writing = writer.submit(self._write, step, state, copies, keep)
+        writer.shutdown(wait=False)
+
+    def check(self, wait: bool = False) -> None:
+        """Raises the error of a save that has failed."""
+        if (writing := self._writing) and (wait or writing.done()):
+            self._writing = None
+            writing.result()
+
+    def _write(self, step: int, state: dict[str, Any], files: Mapping[str, Mapping[str, Tensor]], keep: int) -> None:
         partial = self.folder / ".partial"
         shutil.rmtree(partial, ignore_errors=True)
         try:

@@ -1,8 +1,12 @@
 """Choosing the device and the precision."""
 
 import os
+import re
+import sys
 
+import psutil
 import torch
+from torch.utils._triton import has_triton
 
 from stylebert.errors import InputError
 from stylebert.settings.shared import DeviceSettings
@@ -22,7 +26,21 @@ PEAK_TFLOPS = {
 
 
 def choose_device(settings: DeviceSettings) -> torch.device:
-    return torch.device("cuda" if settings.device == "auto" and torch.cuda.is_available() else "cpu")
+    if settings.device != "auto" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    major, minor = torch.cuda.get_device_capability()
+    built_for = [int(number) for number in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))]
+    if 10 * major + minor < min(built_for, default=0):
+        raise InputError(
+            f"This build of torch has no kernels for the {torch.cuda.get_device_name()}. Install one for an older "
+            "CUDA from pytorch.org, or give --device cpu."
+        )
+    return torch.device("cuda")
+
+
+def can_compile(device: torch.device) -> bool:
+    """On a GPU that takes Triton, and a Volta card or newer."""
+    return device.type != "cuda" or has_triton()
 
 
 def choose_dtype(settings: DeviceSettings, device: torch.device) -> torch.dtype:
@@ -47,3 +65,14 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
 def peak_tflops(device: torch.device) -> float | None:
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else ""
     return next((peak for known, peak in PEAK_TFLOPS.items() if known in name), None)
+
+
+def peak_memory(device: torch.device) -> int:
+    """In bytes: of the GPU's tensors, or of the whole process on a CPU."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

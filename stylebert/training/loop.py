@@ -5,8 +5,8 @@ import signal
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,19 +18,24 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from stylebert.console import log
-from stylebert.errors import InputError, Interrupted
+from stylebert.errors import Diverged, InputError, Interrupted
 from stylebert.files import read_stored_json
+from stylebert.modeling.channel_shares import embedding_shares
+from stylebert.modeling.embeddings import FusionEmbeddings
 from stylebert.randomness import derive
 from stylebert.settings.training import TrainSettings
 from stylebert.training.averaging import Average
 from stylebert.training.batches import DROPOUT_STREAM, Batch, Steps
 from stylebert.training.checkpoints import STATE_FILE, Checkpoints
-from stylebert.training.hardware import peak_tflops
+from stylebert.training.compiling import compiled_so_far, pays_to_compile, speed_up
+from stylebert.training.hardware import peak_memory, peak_tflops
 from stylebert.training.monitor import Monitor
 from stylebert.training.optimizers import Optimizers, rate_factor
 from stylebert.training.runtime import Runtime
 
 UNBOUNDED_STEPS = 2**62
+GPU_WORKERS = 2
+GPU_SECONDS_WORTH_SAVING = 60  # an epoch there can be over sooner than its checkpoint is written
 
 
 @dataclass
@@ -47,6 +52,7 @@ class Job:
     merit: Callable[[dict[str, Any]], float] | None = None  # end with the weights whose scores have the most of it
     patience: int | None = None  # stop after this many evaluations with no new best
     describe: Callable[[Counter[str]], dict[str, float]] = lambda tallies: {}
+    is_even: bool = False  # whether every example has `max_length` tokens
 
 
 @dataclass
@@ -95,11 +101,12 @@ class Trainer:
         job.objective.to(runtime.device).train()
         self.optimizers = Optimizers(job.objective, settings, runtime.device, runtime.dtype)
         self.average = Average(self.optimizers.parameters, settings.average)
-        self.replica = runtime.accelerator.prepare_model(job.objective, device_placement=False)
-        self.forward = torch.compile(self.replica, dynamic=False) if settings.compile else self.replica
+        settings.fill_none(compile=job.is_even and pays_to_compile(settings, runtime, self.total_steps))
+        speed_up(job.objective, bool(settings.compile), runtime)
+        self.replica = runtime.replicate(job.objective)
         self._unreported_tallies: Counter[str] = Counter()
         self._unreported_losses: list[Tensor] = []
-        self._reported_at = 0.0
+        self._reported_at = self._saved_at = self._waited = 0.0
 
     def done(self) -> float:
         """The share of the budget that is spent."""
@@ -114,11 +121,11 @@ class Trainer:
             [*local, stop_signal, bool(stop_signal), seconds * (runtime.rank == 0)]
         )
         for index, batch in enumerate(batches):
-            torch.manual_seed(int(derive(self.settings.seed, DROPOUT_STREAM, progress.step, runtime.rank, index)))
+            runtime.seed(int(derive(self.settings.seed, DROPOUT_STREAM, progress.step, runtime.rank, index)))
             inputs = send_to_device(batch.inputs, runtime.device, non_blocking=True)
             with nullcontext() if index == len(batches) - 1 else runtime.accelerator.no_sync(self.replica):
                 with runtime.autocast():
-                    sums = self.forward(inputs)
+                    sums = self.replica(inputs)
                 loss = sum(term * (batch.weight / max(count, 1)) for term, count in zip(sums, counts, strict=True))
                 assert isinstance(loss, Tensor)
                 # DDP averages the processes' gradients, and each is already a share of the global mean.
@@ -131,40 +138,72 @@ class Trainer:
         self.average.update(progress.step, self.done())
         return round(signals / senders) if senders else 0
 
+    def load(self, steps: range) -> Generator[list[Batch], None, None]:
+        """Workers pay only where a GPU takes large batches: handing a small one over costs more than making it."""
+        automatic = GPU_WORKERS * (self.runtime.device.type == "cuda" and bool(self.settings.compile))
+        workers = automatic if self.settings.workers is None else self.settings.workers
+        return self.steps.load(steps, self.runtime.device, workers)
+
     def train(self) -> Progress:
         """Resumes if there is a checkpoint, and leaves the final or the best weights in the model."""
         self._resume()
         settings, progress = self.settings, self.progress
         folder = Path(settings.out) if self.runtime.rank == 0 else None
-        total = None if settings.minutes else self.total_steps
-        by_epoch, eval_every = not self.job.eval_every, self.job.eval_every or self.steps.per_epoch
-        loader = self.steps.load(range(progress.step, self.total_steps), self.runtime.device, settings.workers)
-        with _deferred_signals() as received, closing(Monitor(folder, progress.step, total)) as monitor:
-            seconds = self._reported_at = progress.seconds
-            while not self._finished():
-                started = time.perf_counter() - seconds
-                stop_signal = self.step(next(loader), received[0] if received else 0, seconds)
-                monitor.bar.update()
-                evaluating = self.job.evaluate and (self.done() >= 1 or progress.step % eval_every == 0)
-                saving = stop_signal or progress.step % settings.save_every == 0 or (evaluating and by_epoch)
-                if evaluating or saving or self.done() >= 1 or progress.step % settings.log_every == 0:
-                    self._report(monitor, started)
-                seconds = time.perf_counter() - started
-                if evaluating:
-                    with self.average.in_model():
-                        self._evaluate(monitor)
-                if self._finished():
-                    saving = not by_epoch
-                if saving:
-                    self._save()
-                if stop_signal and not self._finished():
-                    raise Interrupted(f"Saved step {progress.step}. The same command resumes from it.", stop_signal)
-        progress.seconds = seconds
+        with (
+            _deferred_signals() as received,
+            closing(Monitor(folder, progress.step, None if settings.minutes else self.total_steps)) as monitor,
+            closing(self.load(range(progress.step, self.total_steps))) as loader,
+        ):
+            try:
+                stop_signal = self._take_steps(loader, monitor, received)
+            except BaseException:
+                with suppress(InputError):  # the folder is not let go while a thread writes in it
+                    self.checkpoints.check(wait=True)
+                raise
+            self.runtime.on_main(lambda: self.checkpoints.check(wait=True))
+        if stop_signal:
+            raise Interrupted(f"Saved step {progress.step}. The same command resumes from it.", stop_signal)
         self.average.swap()
         if self.best_weights:
             self._load_weights(self.best_weights)
         self._check_weights()
         return progress
+
+    def _take_steps(self, loader: Iterator[list[Batch]], monitor: Monitor, received: list[int]) -> int:
+        """To the end of the run, or to a signal, which it returns."""
+        settings, progress = self.settings, self.progress
+        by_epoch, eval_every = not self.job.eval_every, self.job.eval_every or self.steps.per_epoch
+        seconds = self._reported_at = self._saved_at = progress.seconds
+        while not self._finished():
+            started, compiled = time.perf_counter() - seconds, compiled_so_far()
+            batches = next(loader)
+            self._waited += time.perf_counter() - started - seconds
+            stop_signal = self.step(batches, received[0] if received else 0, seconds)
+            if compiled_so_far() > compiled:  # that is no training time
+                started = time.perf_counter() - seconds
+            monitor.bar.update()
+            evaluating = self.job.evaluate and (self.done() >= 1 or progress.step % eval_every == 0)
+            saving = stop_signal or self._is_time_to_save(ends_epoch=bool(evaluating and by_epoch))
+            if evaluating or saving or self.done() >= 1 or progress.step % settings.log_every == 0:
+                self._report(monitor, started)
+            seconds = time.perf_counter() - started
+            if evaluating:
+                with self.average.in_model():
+                    self._evaluate(monitor)
+            if self._finished():
+                saving = not by_epoch
+            if saving:
+                self._save()
+            if stop_signal and not self._finished():
+                return stop_signal
+        progress.seconds = seconds
+        return 0
+
+    def _is_time_to_save(self, ends_epoch: bool) -> bool:
+        is_due = ends_epoch or self.progress.step % self.settings.save_every == 0
+        if self.runtime.device.type == "cuda" and "save_every" not in self.settings.given():
+            return is_due and self.progress.seconds - self._saved_at >= GPU_SECONDS_WORTH_SAVING
+        return is_due
 
     def describe(self) -> str:
         settings = self.settings
@@ -200,11 +239,17 @@ class Trainer:
         loss = sum(share for share, _ in shares) / tallies["steps"]
         if not math.isfinite(loss):
             raise self._diverged()
+        self.runtime.on_main(self.checkpoints.check)
         self.progress.tallies = dict(Counter(self.progress.tallies) + tallies)
         seconds = time.perf_counter() - started
-        elapsed, self._reported_at = seconds - self._reported_at, seconds
+        elapsed, self._reported_at = max(seconds - self._reported_at, 1e-6), seconds
+        waited, self._waited = self._waited, 0.0
+        assert self.optimizers.gradient_norm is not None
         values = {
             "loss": loss,
+            "gradient_norm": self.optimizers.gradient_norm.item(),
+            "data_wait_share": waited / elapsed,
+            "peak_memory_gb": peak_memory(self.runtime.device) / 1e9,
             "learning_rate": self.settings.learning_rate * self.optimizers.factor,
             "tokens_per_second": tallies["tokens"] / elapsed,
             "tflops_per_device": tallies["flops"] / elapsed / self.runtime.world_size / 1e12,
@@ -214,8 +259,8 @@ class Trainer:
         monitor.training(values, self.progress.step, self.settings.minutes and 60 * self.settings.minutes - seconds)
         monitor.scalars("rates", self.job.describe(tallies), self.progress.step)
 
-    def _diverged(self) -> InputError:
-        return InputError(
+    def _diverged(self) -> Diverged:
+        return Diverged(
             f"The loss or the weights stopped being finite by step {self.progress.step}. Nothing from after that "
             "was saved. Start a new run with a lower learning rate."
         )
@@ -223,7 +268,11 @@ class Trainer:
     def _evaluate(self, monitor: Monitor) -> None:
         assert self.job.evaluate is not None
         self.job.objective.eval()
-        scores = self.job.evaluate()
+        with torch.compiler.set_stance("force_eager") if self.settings.compile else nullcontext():
+            scores = self.job.evaluate()
+        for module in self.job.objective.modules():
+            if isinstance(module, FusionEmbeddings) and monitor.writer:
+                monitor.scalars("embedding_share", embedding_shares(module), self.progress.step)
         self.job.objective.train()
         if not all(math.isfinite(value) for value in scores.values() if isinstance(value, float)):
             raise self._diverged()
@@ -246,7 +295,7 @@ class Trainer:
     def _save(self) -> None:
         self._check_weights()
         weights = {name: parameter.detach() for name, parameter in self.optimizers.parameters.items()}
-        self.progress.scaler = self.optimizers.scaler.state_dict()
+        self.progress.scaler, self._saved_at = self.optimizers.scaler.state_dict(), self.progress.seconds
         files = {"weights": weights, "optimizer": self.optimizers.tensors(), "best": self.best_weights}
         files |= {"average": self.average.weights} if self.average.weights else {}
         state, keep = asdict(self.progress), self.settings.keep_checkpoints

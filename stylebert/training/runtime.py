@@ -9,10 +9,13 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from accelerate import Accelerator, DistributedDataParallelKwargs
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 
 from stylebert.allocator import reusing_freed_memory
 from stylebert.console import log
 from stylebert.errors import InputError
+from stylebert.modeling.kernels import fuses_attention
 from stylebert.settings.shared import DeviceSettings
 from stylebert.training.hardware import autocast, choose_device, choose_dtype
 
@@ -36,9 +39,7 @@ class Runtime:
             cpu=on_cpu and "RANK" in os.environ,
             mixed_precision="no",  # `autocast` below serves training and inference alike
             gradient_accumulation_steps=1,
-            kwargs_handlers=[
-                DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True),
-            ],
+            kwargs_handlers=[DistributedDataParallelKwargs(gradient_as_bucket_view=True)],
         )
         self.rank, self.world_size = self.accelerator.process_index, self.accelerator.num_processes
         self._refuse_strangers(started, self.world_size)
@@ -59,13 +60,23 @@ class Runtime:
     def tuned_allocator(self) -> AbstractContextManager[None]:
         return reusing_freed_memory() if self.device.type == "cpu" else nullcontext()
 
+    def seed(self, seed: int) -> None:
+        """`torch.manual_seed` visits every kind of device, which is slow enough to show in a small step."""
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
     def autocast(self) -> torch.autocast:
         return autocast(self.device, self.dtype)
 
-    def fuses_attention(self, attention_dropout: float) -> bool:
-        """The variable-length kernel needs 16 bits and an Ampere card or newer, and has no dropout."""
-        capable = self.device.type == "cuda" and torch.cuda.get_device_capability(self.device)[0] >= 8
-        return capable and self.dtype != torch.float32 and not attention_dropout
+    def fuses_attention(self, attention_dropout: float = 0) -> bool:
+        return fuses_attention(self.device, self.dtype)
+
+    def replicate(self, module: nn.Module) -> nn.Module:
+        """Under several processes, wraps it so that they share gradients. Its buffers are tables that never change."""
+        buffers = [name for name, _ in module.named_buffers()]
+        DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(module, buffers)
+        return self.accelerator.prepare_model(module, device_placement=False)
 
     def gather(self, value: Result) -> list[Result]:
         """Every process's value, by rank."""

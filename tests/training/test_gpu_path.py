@@ -1,23 +1,44 @@
 """The path that a GPU takes. What can be checked without one runs everywhere."""
 
+import importlib
 import itertools
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from accelerate.utils import send_to_device
+from conftest import DOCUMENTS, TEXTS
+from hypothesis import given
+from hypothesis import strategies as st
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 
-from stylebert import Predictor, StyleBertForPreTraining, finetune, pretrain
+from stylebert import (
+    InputError,
+    Predictor,
+    StyleBertForPreTraining,
+    StyleBertModel,
+    embed,
+    evaluate,
+    finetune,
+    pretrain,
+)
+from stylebert.arrays import bounds_of
 from stylebert.corpus.examples import Examples
 from stylebert.corpus.stored import Corpus
 from stylebert.files import resource
+from stylebert.inference.batching import pack_windows
+from stylebert.modeling.kernels import fuses_attention
+from stylebert.modeling.packing import fused_layout
+from stylebert.modeling.replay import filled_up
 from stylebert.noise.masking import Masker
 from stylebert.pretraining.masked_lm import MaskedObjective
 from stylebert.randomness import derive
-from stylebert.settings.shared import MaskingSettings
+from stylebert.settings.shared import DeviceSettings, MaskingSettings
+from stylebert.tasks.windows import whole_texts
+from stylebert.training.hardware import choose_device
 from stylebert.training.masked_batches import MaskedBatches
 
 
@@ -57,17 +78,65 @@ def test_the_step_compiles_whole_with_stable_shapes_and_equals_eager(objective, 
     assert counter.frame_count == 1 and len(shapes) <= 3
 
 
-def test_the_fused_kernel_is_given_the_right_boundaries(objective, batch, monkeypatch):
-    def varlen_attn(query, key, value, boundaries, _, longest, __):
-        assert boundaries.dtype == torch.int32 and boundaries.diff().max() <= longest
-        spans = (slice(*span) for span in itertools.pairwise(boundaries.tolist()) if span[0] < span[1])
-        outputs = [
-            F.scaled_dot_product_attention(*(t[span].transpose(0, 1) for t in (query, key, value))) for span in spans
-        ]
-        return torch.cat(outputs, dim=1).transpose(0, 1)
+def plain_attention(query, key, value, boundaries, longest, dropout_rate, scale):
+    """What the variable-length kernel does, and what it demands."""
+    assert boundaries.dtype == torch.int32 and 0 <= boundaries.diff().min() <= boundaries.diff().max() <= longest
+    assert query.shape[-1] % 8 == 0 and boundaries[-1] == len(query)
+    spans = (slice(*span) for span in itertools.pairwise(boundaries.tolist()) if span[0] < span[1])
+    heads = [tensor.transpose(0, 1) for tensor in (query, key, value)]
+    outputs = [F.scaled_dot_product_attention(*(t[:, span] for t in heads), scale=scale) for span in spans]
+    return torch.cat(outputs, dim=1).transpose(0, 1)
 
-    monkeypatch.setattr("stylebert.modeling.kernels.varlen_attn", varlen_attn)
+
+def test_the_fused_kernel_is_given_the_right_boundaries(objective, batch, monkeypatch):
+    monkeypatch.setattr("stylebert.modeling.kernels.flash_attention", plain_attention)
     assert_close(objective(batch(fused=True)), objective(batch()))
+
+
+def test_padded_batches_and_prediction_use_the_fused_kernel_at_any_head_size(build, tokenizer, classifier, monkeypatch):
+    model, inputs = build(StyleBertModel, hidden_size=52).eval(), tokenizer(TEXTS, padding=True, return_tensors="pt")
+    predictor = Predictor(classifier, device="cpu", precision="fp32", vectors=True)
+
+    def outputs():
+        return model(**inputs).last_hidden_state, embed(predictor, TEXTS)
+
+    expected, kernel = outputs(), Mock(side_effect=plain_attention)
+    monkeypatch.setattr("stylebert.modeling.kernels.flash_attention", kernel)
+    for module in ("modeling.padded", "inference.batching"):
+        monkeypatch.setattr(f"stylebert.{module}.fuses_attention", lambda *_: True)
+    assert_close(outputs(), expected, atol=1e-4, rtol=0)
+    assert kernel.call_count == 4
+
+
+@given(st.lists(st.integers(1, 512), min_size=1, max_size=40))
+def test_a_filled_up_batch_keeps_its_sequences_and_covers_the_rest(lengths):
+    tokens, layout = sum(lengths), fused_layout(bounds_of(lengths), max(lengths))
+    (hidden, positions, boundaries), longest = filled_up(torch.ones(tokens, 1), torch.ones(tokens), layout)
+    assert tokens <= len(hidden) == len(positions) == boundaries[-1] <= max(tokens + 127, 1.25 * tokens)
+    assert boundaries.diff()[: len(lengths)].tolist() == lengths
+    assert 0 <= boundaries.diff().min() <= boundaries.diff().max() <= longest and boundaries.dtype == torch.int32
+
+
+def test_a_data_parallel_replica_runs(build, tokenizer, monkeypatch):
+    """transformers' Trainer makes these on several GPUs. Their weights are attributes, not parameters."""
+    model, inputs = build(StyleBertModel, sub_encoders={"wubi": "rnn"}), tokenizer(TEXTS[:1], return_tensors="pt")
+    module = importlib.import_module("torch.nn.parallel.replicate")
+    monkeypatch.setattr(
+        module, "_broadcast_coalesced_reshape", lambda tensors, *_, **__: [[t.clone() for t in tensors]]
+    )
+    (replica,) = module.replicate(model, [0])
+    assert not list(replica.parameters())
+    assert_close(replica(**inputs).last_hidden_state, model(**inputs).last_hidden_state)
+
+
+def test_a_card_that_torch_has_no_kernels_for_is_named(monkeypatch):
+    answers = {"is_available": True, "get_device_capability": (7, 0), "get_device_name": "Tesla V100"}
+    for name, answer in (answers | {"get_arch_list": ["sm_75", "sm_100", "compute_120"]}).items():
+        monkeypatch.setattr(torch.cuda, name, Mock(return_value=answer))
+    with pytest.raises(InputError, match="no kernels for the Tesla V100"):
+        choose_device(DeviceSettings())
+    torch.cuda.get_arch_list.return_value = ["sm_50", "sm_70", "sm_90"]
+    assert choose_device(DeviceSettings()).type == "cuda"
 
 
 def test_the_fused_step_reads_no_value_back(objective, batch):
@@ -89,17 +158,83 @@ def test_the_gpu_equals_the_cpu(objective, batch, fused):
     assert (got - expected).norm() < 0.05 * expected.norm()
 
 
+@pytest.fixture
+def on_gpu(build, encoder):
+    """A model with an awkward head size, and what gives the loss of some texts in it."""
+    if not fuses_attention(torch.device("cuda"), torch.bfloat16):
+        pytest.skip("graphs need the fused kernel")
+
+    def on_gpu(**options):
+        model = build(StyleBertModel, hidden_size=52, positions="rotary", **options).cuda().train()
+        model.pooler = None
+
+        def loss(texts):
+            packed = send_to_device(pack_windows(whole_texts(encoder, [[text] for text in texts], 512), True), "cuda")
+            with torch.autocast("cuda", torch.bfloat16):
+                return model.encode(packed)[:, ::2].sin().sum()
+
+        return model, loss
+
+    return on_gpu
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("options", [{}, {"precision": "fp16"}, {"dropout": 0.1, "activation_checkpointing": True}])
+def test_replayed_passes_equal_plain_ones_however_they_are_combined(on_gpu):
+    def trained(replays):
+        model, loss = on_gpu()
+        if replays:
+            model.encoder.replay_small_batches()
+        results = []
+        for texts in (TEXTS, TEXTS[::-1], DOCUMENTS[:3], TEXTS[:2]):
+            loss(texts).backward()  # gradients accumulate
+            first = loss(texts[:1])
+            first.backward(retain_graph=True)
+            with torch.no_grad():
+                loss(DOCUMENTS[:1])
+            (first + loss(texts[1:])).backward()  # a second pass through one graph, beside a later one
+            results.append(torch.cat([weight.grad.flatten() for weight in model.parameters()]))
+            with torch.no_grad():
+                for weight in model.parameters():
+                    weight.mul_(1.1).grad = None
+                results.append(loss(texts))
+        return results, model.encoder.replay
+
+    (expected, _), (got, replay) = trained(False), trained(True)
+    assert len(replay.passes) >= 4
+    assert all((own - plain).norm() < 0.02 * plain.norm() for own, plain in zip(got, expected))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("rate", ["hidden_dropout_prob", "attention_probs_dropout_prob"])
+def test_replayed_dropout_follows_the_seed(on_gpu, rate):
+    model, loss = on_gpu(**{rate: 0.3})
+    model.embeddings.dropout_rate = 0
+    model.encoder.replay_small_batches()
+    loss(TEXTS).backward()
+    losses = []
+    for seed in (0, 1, 0):
+        torch.manual_seed(seed)
+        losses.append(loss(TEXTS).item())
+    assert losses[0] == losses[2] != losses[1]
+
+
+@pytest.mark.gpu
+def test_transformers_calls_on_the_gpu_equal_those_on_the_cpu(build, tokenizer):
+    model, inputs = build(StyleBertModel).eval(), tokenizer(TEXTS, padding=True, return_tensors="pt")
+    expected = model(**inputs).last_hidden_state
+    with torch.autocast("cuda", torch.bfloat16):
+        got = torch.nn.DataParallel(model.cuda(), [0, 0])(**inputs.to("cuda")).last_hidden_state
+    assert (got.cpu() - expected).norm() < 0.02 * expected.norm()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"precision": "fp16"}, {"dropout": 0.1, "activation_checkpointing": True}, {"compile": True, "dropout": 0.1}],
+)
 def test_pretraining_and_fine_tuning_on_the_gpu(prepared, tmp_path, options):
-    pretrain(
-        corpus=prepared, out=tmp_path / "a", size="tiny", steps=300, epochs=None, batch_size=8, max_length=64, **options
-    )
+    pretrain(corpus=prepared, out=tmp_path / "a", size="tiny", steps=400, batch_size=8, max_length=64, **options)
     assert Predictor(tmp_path / "a")("北京是中国的首[MASK]，也是")["filled"] == "北京是中国的首都，也是"
     data = resource("relations.csv")
-    assert (
-        finetune(
-            "relation", model=tmp_path / "a", train=data, dev=data, out=tmp_path / "b", epochs=20, learning_rate=1e-3
-        )["f1"]
-        > 0.9
-    )
+    assert finetune("relation", model=tmp_path / "a", train=data, dev=data, out=tmp_path / "b")["f1"] > 0.9
+    assert evaluate(model=tmp_path / "b", data=data, device="cpu")["f1"] > 0.9
