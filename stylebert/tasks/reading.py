@@ -1,7 +1,8 @@
 """A task's records from a file, with every row accounted for."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from stylebert.console import log
@@ -32,6 +33,7 @@ def _schema(task: Task, labelled: bool, given: ColumnSettings | None) -> Schema:
 
 
 def read_records(task: Task, source: Source, labelled: bool, given: ColumnSettings | None = None) -> Iterator[Record]:
+    source = str(source) if isinstance(source, Path) else source
     table = task.read(source, _schema(task, labelled, given))
     log.info(f"{source_name(source)}: {table.layout}.")
     return _records(task, table.rows, labelled)
@@ -67,6 +69,14 @@ def _refuse_if_mostly_unusable(source: Source, records: list[Record]) -> None:
         )
 
 
+@dataclass(frozen=True)
+class Selection:
+    """Some of a file's records, such as one fold, to be given wherever a labelled file is."""
+
+    source: Source
+    select: Callable[[list[Record]], list[Record]]
+
+
 @dataclass
 class Labelled:
     """The records of a labelled file."""
@@ -76,7 +86,8 @@ class Labelled:
     @classmethod
     def read(cls, task: Task, source: Source, given: ColumnSettings | None = None, fit: bool = False) -> "Labelled":
         """With `fit`, it is the training file, and the task learns its labels from it."""
-        data = cls(list(read_records(task, source, True, given)))
+        source, select = (source.source, source.select) if isinstance(source, Selection) else (source, list)
+        data = cls(select(list(read_records(task, source, True, given))))
         data.settle(task, source, fit)
         return data
 
