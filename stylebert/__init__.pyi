@@ -239,11 +239,13 @@ def finetune(
     max_answer_length: int | None = ...,
     entities: Literal["markers", "segments"] = "markers",
     no_relation: str | None = None,
+    partial_labels: bool | None = None,
+    threshold: float | None = None,
 ) -> dict[str, Any]:
     """Fine-tunes a model on labelled data, or resumes. Returns the dev scores, and `failure` if it learnt nothing.
 
-    `task` is classify, relation, nsp, ner, qa or one that you registered. The options from `multi_label` on belong
-    to one task each, as `stylebert finetune TASK --help` shows.
+    `task` is classify, relation, triples, nsp, ner, qa or one that you registered. The options from `multi_label` on
+    belong to one task each, as `stylebert finetune TASK --help` shows.
 
     Args:
         config: a YAML file of these options, which the arguments override
@@ -313,6 +315,8 @@ def finetune(
             the data)
         entities: how the model is shown the two entities (default: markers)
         no_relation: the label that F1 leaves out (default: NA, unknown, other, ...)
+        partial_labels: sentences may have relations that are not labelled (default: detect)
+        threshold: the probability that an answer needs (default: the best on the dev data)
     """
 
 def evaluate(

@@ -10,8 +10,9 @@ from stylebert.inference.outputs import write_predictions
 from stylebert.settings.commands import PredictorSettings, PredictSettings
 from stylebert.tasks.base import Record, Task
 from stylebert.tasks.fill_mask import MASK, FillMask
+from stylebert.tasks.mentions import typed_parts
 from stylebert.tasks.reading import records_of_values
-from stylebert.tasks.relation import Relation, typed_parts
+from stylebert.tasks.relation import Relation
 
 
 def run_predict(texts: list[str], settings: PredictSettings) -> None:

@@ -20,7 +20,7 @@ from stylebert.modeling.task_heads import TaskModel
 from stylebert.noise.typos import Typos
 from stylebert.randomness import uniform
 from stylebert.settings.finetuning import FinetuneSettings
-from stylebert.tasks.base import Prediction, Record, Task
+from stylebert.tasks.base import Prediction, Record, Task, TaskSettings
 from stylebert.tasks.windows import Window
 from stylebert.text.encoder import IGNORED, TOKEN
 from stylebert.text.vocabulary import ENTITY_MARKERS
@@ -71,7 +71,8 @@ class TaskData:
         self.windows = task.windows(self.train)
         self.fused = runtime.fuses_attention(model.config.attention_probs_dropout_prob)
         self.typos = Typos(task.encoder, "sound", settings.typos) if settings.typos else None
-        self.best_predictions: dict[float, list[Prediction]] = {}  # of the best epoch so far, under its score
+        # The dev predictions of the best epoch so far and the settings that they chose, under its score.
+        self._best: dict[float, tuple[list[Prediction], TaskSettings]] = {}
         self.is_frozen = getattr(settings, "freeze_encoder", False)
         if self.is_frozen:
             settings.refuse_given(["typos", "hide"], "with --freeze-encoder, as the encoder then runs only once")
@@ -115,6 +116,7 @@ class TaskData:
 
     def batch(self, examples: np.ndarray, keys: np.ndarray) -> Batch:
         windows = [self._mistyped(e, int(key)) if self.typos else self.windows[e] for e, key in zip(examples, keys)]
+        windows = self.task.vary([self.train[window.record] for window in windows], windows, keys)
         if self.settings.hide:
             windows = [self._partly_hidden(window, np.asarray(key)) for window, key in zip(windows, keys)]
         labels = np.concatenate([self.task.target(self.train[window.record], window) for window in windows])
@@ -131,8 +133,17 @@ class TaskData:
     def predict(self, records: list[Record]) -> list[Prediction]:
         return [prediction for part in self._parts(records) for prediction in self._predict(part)]
 
-    def predict_dev(self) -> list[Prediction]:
-        return [prediction for part in self.dev_parts for prediction in self._predict(part)]
+    def _predict_dev(self) -> list[Prediction]:
+        return self.task.calibrate(self.dev, lambda: [one for part in self.dev_parts for one in self._predict(part)])
+
+    def conclude(self, best_score: float) -> list[Prediction]:
+        """The dev predictions of the epoch that the run ended with. The model gets the thresholds that go with them."""
+        if best_score in self._best:
+            predictions, self.task.settings = self._best[best_score]
+        else:  # it came before the run was resumed
+            predictions = self._predict_dev()
+        self.model.config.task |= dict(self.task.settings)
+        return predictions
 
     def _predict(self, part: _Part) -> Iterator[Prediction]:
         if part.features is None:
@@ -144,10 +155,10 @@ class TaskData:
         return predictions_of(self.task, part.records, part.windows, logits)
 
     def _evaluate(self) -> dict[str, float]:
-        predictions = self.predict_dev()
+        predictions = self._predict_dev()
         scores = headline(self.task.score(self.dev, predictions))
-        if scores[self.task.metric] >= max(self.best_predictions, default=-1):
-            self.best_predictions = {scores[self.task.metric]: predictions}
+        if scores[self.task.metric] >= max(self._best, default=-1):
+            self._best = {scores[self.task.metric]: (predictions, self.task.settings.model_copy(deep=True))}
         return scores
 
     def job(self) -> Job:

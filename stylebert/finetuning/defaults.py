@@ -26,7 +26,7 @@ def _is_small_and_own(config: StyleBertConfig) -> bool:
 
 
 def fit_to_model(settings: FinetuneSettings, task: type[Task], config: StyleBertConfig) -> None:
-    settings.default_to(max_length=min(MAX_LENGTH, config.max_position_embeddings), batch_size=task.recipe.batch_size)
+    settings.default_to(max_length=min(MAX_LENGTH, config.max_position_embeddings))
     settings.fill_none(speller=not task.per_token)  # it reads names as typos, which costs where spans are the answer
     if getattr(settings, "freeze_encoder", False):
         settings.default_to(learning_rate=3e-3, pooling="mean", patience=10)
@@ -51,6 +51,7 @@ def fit_to_model(settings: FinetuneSettings, task: type[Task], config: StyleBert
 
 
 def fit_to_data(settings: FinetuneSettings, task: Task, config: StyleBertConfig, rows: int) -> None:
+    settings.default_to(batch_size=task.recipe.batch_size, **task.recipe.others)
     steps_per_epoch = math.ceil(rows / settings.batch_size)
     if not settings.has_budget:
         wanted_steps = OWN_STEPS if _is_small_and_own(config) else BERT_STEPS

@@ -2,19 +2,23 @@
 
 import random
 from collections import Counter, defaultdict
+from typing import Any
 
 from stylebert.tasks.base import Record
 
 MAX_SPLIT_ROWS = 10_000
 
 
-def split(records: list[Record], share: float, format_1_seed: int | None = None) -> tuple[list[Record], list[Record]]:
+def split(
+    records: list[Record], share: float, format_1_seed: int | None = None, has_classes: bool = True
+) -> tuple[list[Record], list[Record]]:
     """Train and dev, with each label in proportion. Rows of one text stay together, and no label leaves train.
 
     The rows depend on the data alone. A run begun in format 1 drew them by its seed, with no regard to proportion.
     """
     stratified = format_1_seed is None
     strata = _strata(records) if stratified else [r.label if isinstance(r.label, str) else "" for r in records]
+    strata = strata if has_classes else [""] * len(records)
     groups = defaultdict(list)
     for index, record in enumerate(records):
         groups[(record.group or record.texts[0]).strip()].append(index)
@@ -34,6 +38,11 @@ def split(records: list[Record], share: float, format_1_seed: int | None = None)
     return [r for index, r in enumerate(records) if index not in held], [records[index] for index in sorted(held)]
 
 
+def _kind(item: Any) -> Any:
+    """Of an entity, a triple or a label."""
+    return item[-1] if isinstance(item, tuple) else item.get("relation") if isinstance(item, dict) else item
+
+
 def _strata(records: list[Record]) -> list[str]:
     """Each row's label or, of several labels or types of entity, the rarest. Answers to questions are no labels."""
 
@@ -42,7 +51,7 @@ def _strata(records: list[Record]) -> list[str]:
             return [record.label]
         if not isinstance(record.label, list) or record.spans or not record.learnable:
             return []
-        return [str(item[-1] if isinstance(item, tuple) else item) for item in record.label]
+        return [str(_kind(item)) for item in record.label]
 
     counts = Counter(name for record in records for name in names(record))
     return [min(names(record), key=counts.__getitem__, default="") for record in records]

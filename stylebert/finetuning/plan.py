@@ -49,7 +49,7 @@ def plan_finetuning(name: str, recipe: str | Path | None = None, **options: Any)
         files.append(Labelled.read(task, settings.dev))
     train, dev = files[0].usable, files[1].usable if files[1:] else []
     if not dev and settings.dev_share:
-        train, dev = split(train, settings.dev_share, data_seed)
+        train, dev = split(train, settings.dev_share, data_seed, has_classes=bool(task.settings.labels))
         if not dev:
             name = source_name(settings.train)
             raise InputError(f"{name}: too few different rows to split off dev data. Give --dev-share 0.")

@@ -30,8 +30,8 @@ JUDGED_TRAINING_ROWS = 200
 def finetune(task: str, config: str | Path | None = None, **options: Any) -> dict[str, Any]:
     """Fine-tunes a model on labelled data, or resumes. Returns the dev scores, and `failure` if it learnt nothing.
 
-    `task` is classify, relation, nsp, ner, qa or one that you registered. The options from `multi_label` on belong
-    to one task each, as `stylebert finetune TASK --help` shows.
+    `task` is classify, relation, triples, nsp, ner, qa or one that you registered. The options from `multi_label` on
+    belong to one task each, as `stylebert finetune TASK --help` shows.
     """
     plan = plan_finetuning(task, config, **options)
     settings, dev = plan.settings, plan.dev
@@ -65,7 +65,7 @@ def finetune(task: str, config: str | Path | None = None, **options: Any) -> dic
             scores = {name: value for name, value in best.items() if name not in ("step", "tokens", "seconds")}
             choice = {"metric": metric, "best_epoch": -(-best["step"] // trainer.steps.per_epoch)}
             result = {"examples": len(dev)} | scores | choice | result
-            predictions = data.best_predictions.get(best[metric]) or data.predict_dev()
+            predictions = data.conclude(best[metric])
         if failure := _failure(plan, data, predictions, progress.step):
             log.warning(f"Fine-tuning failed: {failure}")
             result, scores = {"failure": failure} | result, {"failure": failure} | scores

@@ -1,6 +1,6 @@
 """What a task supplies. None of the task modules imports torch, so that `--help` and `preview` start at once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -62,6 +62,7 @@ class Recipe(NamedTuple):
     epochs: int = 3
     batch_size: int = 32
     learning_rate: float = 3e-5
+    others: Mapping[str, Any] = {}  # defaults of other settings, by name
 
 
 class Task:
@@ -76,7 +77,7 @@ class Task:
     Settings: ClassVar[type[TaskSettings]] = TaskSettings
     label_column: ClassVar[str] = "label"
     optional_inputs: ClassVar[tuple[str, ...]] = ()  # what a tuple may hold after `inputs`
-    recipe: ClassVar[Recipe] = Recipe()
+    recipe = Recipe()  # `fit` may replace it
     per_token: ClassVar[bool] = False  # whether the head gives a row for each token, not each window
     metric = "f1"  # the score that picks the best epoch; higher is better
     top_k: int | None = None  # how many alternatives a prediction lists
@@ -135,6 +136,10 @@ class Task:
         """The sequences that the model reads: by default, one for each text or pair."""
         return whole_texts(self.encoder, [record.texts for record in records], self.settings.max_length)
 
+    def vary(self, records: Sequence[Record], windows: list[Window], keys: np.ndarray) -> list[Window]:
+        """What a training batch shows in place of `windows`, each of which comes with its record and a random key."""
+        return windows
+
     def target(self, record: Record, window: Window) -> np.ndarray:
         """The labels of a window, along a first axis on which a batch's are joined."""
         raise NotImplementedError
@@ -147,6 +152,10 @@ class Task:
     def predict(self, record: Record, windows: list[Window], logits: list[np.ndarray]) -> Prediction:
         """What the user gets for a record, from the model's output for each of its windows."""
         raise NotImplementedError
+
+    def calibrate(self, records: Sequence[Record], predict: Callable[[], list[Prediction]]) -> list[Prediction]:
+        """Sets any `learnt` setting that dev data decides, such as a threshold. Gives the predictions under it."""
+        return predict()
 
     def score(self, records: Sequence[Record], predictions: Sequence[Prediction]) -> dict[str, Any]:
         """The metrics, `metric` among them, and under `labels` any per-label report."""

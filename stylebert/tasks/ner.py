@@ -17,7 +17,7 @@ from stylebert.settings.base import setting
 from stylebert.tasks.base import Prediction, Recipe, Record, Task, TaskSettings, Untrainable, register_task
 from stylebert.tasks.labels import distinct_labels, respelling
 from stylebert.tasks.metrics import averages, per_label
-from stylebert.tasks.windows import Window, overlapping, sequence, sliding, softmax, stitch
+from stylebert.tasks.windows import Window, overlapping, sliding_windows, softmax, stitch
 from stylebert.text.encoder import IGNORED
 
 
@@ -110,12 +110,8 @@ class Ner(Task):
                 record.note = f"the type {unseen[0]!r} is not in the training data, so it counts as an error"
 
     def windows(self, records: Sequence[Record]) -> list[Window]:
-        encoded = self.encoder.encode([record.texts[0] for record in records])
-        return [
-            sequence(self.encoder, index, encoded.ids[:, text][:, part], offsets=encoded.offsets[:, text], part=part)
-            for index, text in enumerate(encoded.texts())
-            for part in sliding(text.stop - text.start, self.settings.max_length - 2, self.settings.overlap)
-        ]
+        texts = [record.texts[0] for record in records]
+        return sliding_windows(self.encoder, texts, self.settings.max_length, self.settings.overlap)
 
     def target(self, record: Record, window: Window) -> np.ndarray:
         if record.token_labels is None:

@@ -1,7 +1,5 @@
 """Relation extraction: given a sentence and two entities, name the relation."""
 
-import re
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,65 +10,28 @@ import numpy as np
 from stylebert.console import log
 from stylebert.errors import InputError
 from stylebert.readers.columns import TEXT_NAMES, Schema, plain
-from stylebert.readers.rows import Row, Table, UnusableRow, text_field, whole_number
+from stylebert.readers.rows import Row, Table, text_field
 from stylebert.readers.tables import Source, open_table
 from stylebert.readers.triples import triple_rows
 from stylebert.settings.base import setting
 from stylebert.tasks.base import Prediction, Recipe, Record, TaskSettings, register_task
 from stylebert.tasks.labels import LabelTask
+from stylebert.tasks.mentions import closest_pair, mentions
 from stylebert.tasks.metrics import averages, per_label
-from stylebert.tasks.windows import Window, nearest_occurrence, overlapping, sequence
+from stylebert.tasks.windows import Window, overlapping, sequence
 from stylebert.text.encoder import HEAD, TAIL
 from stylebert.text.vocabulary import ENTITY_MARKERS
 
-Span = tuple[int, int]
 # In order of how surely each means "no relation".
 NO_RELATION_NAMES = "norelation na 无关系 没有关系 无 none null unknown unknow unk 未知 无关 other others 其他 其它"
 _BRACKETS = ("<", ">", "{", "}")
-_TAG = re.compile(r"<(/?)e([12])>", re.IGNORECASE)
 
 
-def strip_tags(tagged: str) -> tuple[str, tuple[Span, Span]]:
-    """The text without its `<e1>` and `<e2>` tags, and the spans that they marked."""
-    places, removed = defaultdict(list), 0
-    for tag in _TAG.finditer(tagged):
-        places[tag[1] + tag[2]].append(tag.start() - removed)
-        removed += len(tag[0])
-    if any(len(places[name]) != 1 for name in ("1", "/1", "2", "/2")) or any(
-        places[n] >= places[f"/{n}"] for n in "12"
-    ):
-        raise UnusableRow("the text needs one <e1>…</e1> and one <e2>…</e2>")
-    return _TAG.sub("", tagged), ((places["1"][0], places["/1"][0]), (places["2"][0], places["/2"][0]))
-
-
-def occurrences(text: str, name: str) -> list[Span]:
-    """Exact matches or, if there are none, matches in another letter case."""
-    for flags in (re.NOFLAG, re.IGNORECASE):
-        if found := [match.span(1) for match in re.finditer(f"(?=({re.escape(name)}))", text, flags)]:
-            return found
-    raise UnusableRow(f"the entity {name!r} is not in the sentence")
-
-
-def closest_pair(heads: list[Span], tails: list[Span]) -> tuple[Span, Span]:
-    """The nearest two that do not overlap, the earliest on a tie. They overlap only if every pair does."""
-
-    def badness(pair: tuple[Span, Span]) -> tuple[bool, int, int]:
-        gap = max(pair[0][0], pair[1][0]) - min(pair[0][1], pair[1][1])
-        return gap < 0, max(gap, 0), min(pair[0][0], pair[1][0])
-
-    starts, ends = [start for start, _ in tails], [end for _, end in tails]
-    near = (
-        (head, at) for head in heads for at in (bisect_left(ends, head[0] + 1) - 1, bisect_left(starts, head[1]), 0)
-    )
-    return min(((head, tails[at]) for head, at in near if 0 <= at < len(tails)), key=badness)
-
-
-def typed_parts(argument: str) -> Sequence[str] | None:
-    """A whole input in one argument: a text with tags, or `text, head, tail` as in a row of a file."""
-    if _TAG.search(argument):
-        return [argument]
-    row = re.fullmatch(r"(.+)[,，]\s*(.+?)\s*[,，]\s*(.+?)\s*", argument)
-    return row.groups() if row and row[2] in row[1] and row[3] in row[1] else None
+def no_relation_label(named: str | None, labels: Sequence[str]) -> str | None:
+    if named and named not in labels:
+        raise InputError(f"--no-relation {named}: the training file has no such label.")
+    by_name = {plain(label): label for label in labels}
+    return named or next((by_name[name] for name in NO_RELATION_NAMES.split() if name in by_name), None)
 
 
 class RelationSettings(TaskSettings):
@@ -106,34 +67,8 @@ class Relation(LabelTask):
 
     def parse(self, row: Row, labelled: bool) -> Record:
         label = text_field(row, "relation").strip() if labelled else None
-        tokens = row.fields.get("text") if isinstance(row.fields.get("text"), list) else None
-        text = text_field(row, "text") if tokens is None else "".join(map(str, tokens))
-        if _TAG.search(text):
-            text, spans = strip_tags(text)
-            return Record(row.where, (text,), label, spans)
-        notes: list[str] = []
-        heads, tails = (self._candidates(row, entity, text, tokens, notes) for entity in ("head", "tail"))
-        return Record(row.where, (text,), label, closest_pair(heads, tails), note="; ".join(notes) or None)
-
-    @staticmethod
-    def _candidates(row: Row, entity: str, text: str, tokens: list | None, notes: list[str]) -> list[Span]:
-        """Where an entity may be: at its offset if the row gives one, or else wherever its name is."""
-        value, offset = row.fields.get(entity), row.fields.get(f"{entity}_offset")
-        if isinstance(value, dict):  # OpenNRE
-            position = value.get("pos")
-            offset = position[0] if isinstance(position, list) and position else None
-            row = Row(row.where, {entity: value.get("name", value.get("word"))})
-        name = text_field(row, entity).strip()
-        if offset is None or not str(offset).strip():
-            return occurrences(text, name)
-        start = whole_number(offset, f"the {entity}'s offset")
-        if tokens is not None:
-            start, name = len("".join(map(str, tokens[:start]))), name.replace(" ", "")
-        if (found := nearest_occurrence(text, name, start)) is None:
-            raise UnusableRow(f"the entity {name!r} is not in the sentence")
-        if found != start:
-            notes.append(f"{name!r} is not at offset {start}; its nearest occurrence, at {found}, is used")
-        return [(found, found + len(name))]
+        text, heads, tails, note = mentions(row)
+        return Record(row.where, (text,), label, closest_pair(heads, tails), note=note)
 
     def show(self, record: Record) -> dict[str, Any]:
         shown = self.echo(record)
@@ -142,12 +77,7 @@ class Relation(LabelTask):
 
     def fit(self, records: list[Record]) -> None:
         super().fit(records)
-        named = self.settings.no_relation
-        if named and named not in self.settings.labels:
-            raise InputError(f"--no-relation {named}: the training file has no such label.")
-        by_name = {plain(label): label for label in self.settings.labels}
-        named = named or next((by_name[name] for name in NO_RELATION_NAMES.split() if name in by_name), None)
-        self.settings.no_relation = named
+        self.settings.no_relation = named = no_relation_label(self.settings.no_relation, self.settings.labels)
         log.info(
             f"F1 leaves out {named!r}, the no-relation label."
             if named

@@ -62,6 +62,16 @@ def sliding(length: int, room: int, overlap: int) -> list[slice]:
     return [slice(start, min(start + room, length)) for start in range(0, max(length - room, 0) + step, step)]
 
 
+def sliding_windows(encoder: TextEncoder, texts: Sequence[str], max_length: int, overlap: int) -> list[Window]:
+    """Windows that cover each text."""
+    encoded = encoder.encode(texts)
+    return [
+        sequence(encoder, index, encoded.ids[:, text][:, part], offsets=encoded.offsets[:, text], part=part)
+        for index, text in enumerate(encoded.texts())
+        for part in sliding(text.stop - text.start, max_length - 2, overlap)
+    ]
+
+
 def stitch(windows: list[Window], outputs: list[np.ndarray]) -> np.ndarray:
     """A row for each token of the text, from the window in which it has the most context."""
     rows = np.empty((windows[0].offsets.shape[1], outputs[0].shape[1]), dtype=np.float32)

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from stylebert import InputError
 from stylebert.finetuning.plan import plan_finetuning
+from stylebert.tasks.mentions import closest_pair, occurrences
 from stylebert.tasks.nsp import build_pairs
-from stylebert.tasks.relation import closest_pair, occurrences
 from stylebert.text.encoder import IGNORED
 
 
