@@ -123,13 +123,13 @@ class Trainer:
         for index, batch in enumerate(batches):
             runtime.seed(int(derive(self.settings.seed, DROPOUT_STREAM, progress.step, runtime.rank, index)))
             inputs = send_to_device(batch.inputs, runtime.device, non_blocking=True)
-            with nullcontext() if index == len(batches) - 1 else runtime.accelerator.no_sync(self.replica):
+            with self.replica.no_sync() if runtime.world_size > 1 and index < len(batches) - 1 else nullcontext():
                 with runtime.autocast():
                     sums = self.replica(inputs)
                 loss = sum(term * (batch.weight / max(count, 1)) for term, count in zip(sums, counts, strict=True))
                 assert isinstance(loss, Tensor)
                 # DDP averages the processes' gradients, and each is already a share of the global mean.
-                runtime.accelerator.backward(self.optimizers.scaler.scale(loss * runtime.world_size))
+                self.optimizers.scaler.scale(loss * runtime.world_size).backward()
             self._unreported_losses.append(loss.detach())
             self._unreported_tallies.update(batch.tallies)
         self._unreported_tallies["steps"] += runtime.rank == 0

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate import PartialState
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -34,16 +34,12 @@ class Runtime:
         started = {name: int(os.environ.get(name, 1)) for name in _LAUNCH_SIZES}
         if "RANK" not in os.environ or "MASTER_ADDR" not in os.environ:
             self._refuse_strangers(started, world_size=1)
-        self.accelerator = Accelerator(
-            # Accelerate keeps its first device for the whole process, so one process alone chooses its own.
-            cpu=on_cpu and "RANK" in os.environ,
-            mixed_precision="no",  # `autocast` below serves training and inference alike
-            gradient_accumulation_steps=1,
-            kwargs_handlers=[DistributedDataParallelKwargs(gradient_as_bucket_view=True)],
-        )
-        self.rank, self.world_size = self.accelerator.process_index, self.accelerator.num_processes
+        # Not an `Accelerator`, whose precision is fixed for the whole process by the first one made, as in a Trainer.
+        # Its device is fixed too, so one process alone chooses its own.
+        state = PartialState(cpu=on_cpu and "RANK" in os.environ)
+        self.rank, self.world_size = state.process_index, state.num_processes
         self._refuse_strangers(started, self.world_size)
-        self.device = self.accelerator.device if self.world_size > 1 and not on_cpu else choose_device(settings)
+        self.device = state.device if self.world_size > 1 and not on_cpu else choose_device(settings)
         self.dtype = choose_dtype(settings, self.device)
         self._hosts: Any = dist.new_group(backend="gloo", timeout=WAIT_FOR_MAIN) if self.world_size > 1 else None
         log.info(f"World size {self.world_size}, on {self.device.type}, in {str(self.dtype).removeprefix('torch.')}.")
@@ -72,11 +68,13 @@ class Runtime:
     def fuses_attention(self, attention_dropout: float = 0) -> bool:
         return fuses_attention(self.device, self.dtype)
 
-    def replicate(self, module: nn.Module) -> nn.Module:
+    def replicate(self, module: nn.Module) -> Any:
         """Under several processes, wraps it so that they share gradients. Its buffers are tables that never change."""
+        if self.world_size == 1:
+            return module
         buffers = [name for name, _ in module.named_buffers()]
         DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(module, buffers)
-        return self.accelerator.prepare_model(module, device_placement=False)
+        return DistributedDataParallel(module, gradient_as_bucket_view=True)
 
     def gather(self, value: Result) -> list[Result]:
         """Every process's value, by rank."""
