@@ -15,7 +15,7 @@ from stylebert.corpus.stored import Corpus
 from stylebert.inference.held_out import HeldOut
 from stylebert.inference.report import write_lines
 from stylebert.randomness import derive
-from stylebert.training.optimizers import rate_factor
+from stylebert.training.schedule import rate_factor
 
 DEV_DOCUMENTS = 60
 # Its gated feed-forward has three matrices, so two thirds of the width gives it as many weights.

@@ -68,7 +68,7 @@ def trainer_for(recipe: dict) -> Trainer:
     folder, runtime = recipe["corpus"], Runtime(settings)
     encoder, counts = TextEncoder.load(folder), token_counts(folder)
     model = build_model(settings, describe_model(settings), encoder, counts)
-    return Trainer(pretraining_job(model, Corpus.open(folder), encoder, settings, runtime), settings, runtime)
+    return Trainer(pretraining_job(model, [Corpus.open(folder)], encoder, settings, runtime), settings, runtime)
 
 
 def ours(recipe: dict, steps: int):

@@ -18,6 +18,7 @@ from stylebert.modeling.task_heads import StyleBertForRelationExtraction as Styl
 from stylebert.modeling.task_heads import StyleBertForSequenceClassification as StyleBertForSequenceClassification
 from stylebert.modeling.task_heads import StyleBertForTokenClassification as StyleBertForTokenClassification
 from stylebert.modeling.tokenizer import StyleBertTokenizer as StyleBertTokenizer
+from stylebert.modeling.triple_head import StyleBertForTripleExtraction as StyleBertForTripleExtraction
 from stylebert.registry import load_plugin as load_plugin
 
 __version__: str
@@ -90,11 +91,13 @@ def pretrain(
     peak_tflops: float | None = None,
     save_every: int = 1000,
     keep_checkpoints: int = 3,
+    keep_every: int | None = None,
     log_every: int = 20,
     masking: Literal["char", "wwm", "macbert"] = ...,
     mask_rate: float = ...,
     replace: str | Mapping[str, Any] | None = None,
     similar_words: str | Path | None = None,
+    mix: str | Sequence[str] | None = None,
     init: str | Path | None = None,
     size: Literal["tiny", "mini", "base", "large"] | None = None,
     vocabulary: str | Path | None = None,
@@ -105,6 +108,7 @@ def pretrain(
     speller: bool | None = None,
     dev: Data | None = None,
     eval_every: int | None = None,
+    change_rates: bool = False,
 ) -> dict[str, Any]:
     """Pretrains a new model or continues one, or resumes. Returns the held-out scores and the effort.
 
@@ -154,6 +158,7 @@ def pretrain(
         peak_tflops: one device's peak, for FLOP utilisation (default: known GPUs)
         save_every: steps between checkpoints (default: 1000)
         keep_checkpoints: how many checkpoints to keep (default: 3)
+        keep_every: also keep the model of every such step for good, in kept/
         log_every: steps between TensorBoard records (default: 20)
         masking: what is hidden together: a character, a whole word, or up to four words (default: char for a
             new model; else wwm)
@@ -161,7 +166,8 @@ def pretrain(
         replace: shares of mask, random, keep, similar, sound, shape, like mask=0.8,random=0.1,keep=0.1
             (default: by --masking)
         similar_words: synonym groups or a word2vec file (default: learn from the corpus)
-        init: continue from this BERT or StyleBERT model
+        mix: a weight for each --corpus, like 3,1: its share of the examples (default: by size)
+        init: start from this BERT or StyleBERT model; from a run of ours, with its recipe
         size: the size of a new model (default: mini)
         vocabulary: a new model takes this model's vocabulary (default: from the corpus)
         positions: of a new model (default: rotary)
@@ -172,6 +178,7 @@ def pretrain(
             (default: as --init)
         dev: held-out text (default: the last 1% of the corpus, up to 250,000 tokens)
         eval_every: steps between held-out scores (default: 1000, or less on a small corpus)
+        change_rates: resume with other learning rates than the run had so far
     """
 
 def finetune(
@@ -224,6 +231,7 @@ def finetune(
     peak_tflops: float | None = None,
     save_every: int = 1000,
     keep_checkpoints: int = 3,
+    keep_every: int | None = None,
     log_every: int = 20,
     dev: Data | None = None,
     dev_share: float = 0.1,
@@ -298,6 +306,7 @@ def finetune(
         peak_tflops: one device's peak, for FLOP utilisation (default: known GPUs)
         save_every: steps between checkpoints (default: 1000)
         keep_checkpoints: how many checkpoints to keep (default: 3)
+        keep_every: also keep the model of every such step for good, in kept/
         log_every: steps between TensorBoard records (default: 20)
         dev: picks the best epoch (default: split off --dev-share of --train)
         dev_share: of --train, when there is no --dev; 0 trains on all and keeps the last epoch (default: 0.1)

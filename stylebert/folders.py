@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from stylebert.errors import InputError
 
-LOCK_FILE = ".lock"
+LOCK_FILE, RUN_FILE = ".lock", "run.json"
 
 
 def visible_entries(folder: Path) -> list[Path]:
@@ -24,6 +24,10 @@ def json_keys(path: Path) -> set[str]:
     except (OSError, ValueError):
         return set()
     return set(content) if isinstance(content, dict) else set()
+
+
+def is_run(folder: Path) -> bool:
+    return {"format_version", "recipe"} <= json_keys(folder / RUN_FILE)
 
 
 @contextmanager

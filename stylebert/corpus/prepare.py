@@ -50,8 +50,11 @@ def prepare(config: str | Path | None = None, **options: Any) -> dict[str, Any]:
     return {name: manifest[name] for name in ("documents", "tokens", "characters", "vocabulary_size")}
 
 
-def prepare_corpus(settings: PrepareSettings) -> dict[str, Any]:
-    """Returns the manifest, at once if the folder already holds this corpus."""
+def prepare_corpus(settings: PrepareSettings, vocabulary_sources: list[Any] | None = None) -> dict[str, Any]:
+    """Returns the manifest, at once if the folder already holds this corpus.
+
+    With no model, the vocabulary is built from `vocabulary_sources`, which are by default the corpus's own.
+    """
     out = Path(settings.out)
     data_sources(settings.corpus)  # a mistyped path fails before anything is written
     with claim(out, lambda folder: is_prepared(folder) or _is_unfinished(folder)):
@@ -69,7 +72,10 @@ def prepare_corpus(settings: PrepareSettings) -> dict[str, Any]:
         if encoder:
             encoder = TextEncoder(encoder.vocabulary, lexicon, encoder.added)
         else:
-            encoder = TextEncoder(build_vocabulary(_count(_chunks(documents), settings.workers)), lexicon)
+            counted = documents
+            if vocabulary_sources and len(vocabulary_sources) > len(settings.corpus):
+                counted = read_documents(vocabulary_sources, settings.text_field, settings.documents)
+            encoder = TextEncoder(build_vocabulary(_count(_chunks(counted), settings.workers)), lexicon)
         manifest = _write(out, encoder, _chunks(documents), settings.workers)
         if not manifest["tokens"]:
             names = ", ".join(map(source_name, settings.corpus))

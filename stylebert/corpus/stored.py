@@ -25,7 +25,6 @@ def is_prepared(folder: str | Path) -> bool:
 
 
 def is_one_prepared(sources: Sequence[Any]) -> bool:
-    """A prepared corpus cannot be mixed with others."""
     return len(sources) == 1 and isinstance(sources[0], str) and is_prepared(sources[0])
 
 

@@ -16,7 +16,7 @@ from stylebert.files import read_lines, source_name
 # These change how a run executes or reports, not what it learns, so they may differ on resume.
 OPERATIONAL = frozenset(
     {"out", "micro_batch_size", "device", "compile", "activation_checkpointing", "workers", "peak_tflops"}
-    | {"save_every", "keep_checkpoints", "log_every", "eval_every"}
+    | {"save_every", "keep_checkpoints", "keep_every", "log_every", "eval_every", "change_rates"}
 )
 _MARKS = ("defaults", "defaults_for")
 _DEFAULTS_NOTE = """

@@ -1,11 +1,14 @@
 """The settings of every training run, and of pretraining."""
 
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from stylebert.console import log
 from stylebert.errors import InputError
+from stylebert.files import read_stored_json
+from stylebert.folders import RUN_FILE, is_run
 from stylebert.settings.base import (
     Count,
     Length,
@@ -18,6 +21,7 @@ from stylebert.settings.base import (
     SeveralData,
     Share,
     setting,
+    split_commas,
     split_pairs,
 )
 from stylebert.settings.commands import CorpusSettings
@@ -30,6 +34,8 @@ from stylebert.settings.shared import (
 )
 
 SIZES = {"tiny": (2, 128), "mini": (4, 256), "base": (12, 768), "large": (24, 1024)}  # layers, width
+BUDGETS = ("steps", "epochs", "minutes")
+RATES = ("learning_rate", "muon_learning_rate", "embedding_learning_rate", "channel_learning_rate")
 
 
 class _Budget(Settings):
@@ -86,6 +92,7 @@ class TrainSettings(_Hardware, _Optimizer, _Model, _Budget, LexiconSettings):
     out: Name = setting(..., "the run's folder; the same command again resumes it")
     save_every: Count = setting(1000, "steps between checkpoints")
     keep_checkpoints: Annotated[int, Field(ge=2)] = setting(3, "how many checkpoints to keep")
+    keep_every: Count | None = setting(None, "also keep the model of every such step for good, in kept/")
     log_every: Count = setting(20, "steps between TensorBoard records")
 
     @classmethod
@@ -106,8 +113,15 @@ class PretrainSettings(MaskingSettings, TrainSettings, CorpusSettings):
         "base": {"batch_size": 64, "learning_rate": 2e-4, "embedding_learning_rate": 2e-3, "muon_learning_rate": 5e-3},
         "large": {"batch_size": 64, "learning_rate": 1e-4, "embedding_learning_rate": 1e-3, "muon_learning_rate": 3e-3},
     }
+    INHERITED: ClassVar[tuple[str, ...]] = (
+        *("optimizer", *RATES, "layer_decay", "average", "weight_decay", "adam_beta2", "schedule", "warmup", "clip"),
+        *("masking", "mask_rate", "replace", "pair_task", "batch_size", "max_length"),
+    )
 
-    init: Name | None = setting(None, "continue from this BERT or StyleBERT model")
+    mix: Annotated[list[Positive], BeforeValidator(split_commas)] | None = setting(
+        None, "a weight for each --corpus, like 3,1: its share of the examples (default: by size)"
+    )
+    init: Name | None = setting(None, "start from this BERT or StyleBERT model; from a run of ours, with its recipe")
     size: Literal["tiny", "mini", "base", "large"] | None = setting(None, "the size of a new model (default: mini)")
     vocabulary: Name | None = setting(None, "a new model takes this model's vocabulary (default: from the corpus)")
     positions: Literal["absolute", "rotary"] | None = setting(None, "of a new model (default: rotary)")
@@ -120,6 +134,8 @@ class PretrainSettings(MaskingSettings, TrainSettings, CorpusSettings):
     )
     dev: SeveralData | None = setting(None, "held-out text (default: the last 1% of the corpus, up to 250,000 tokens)")
     eval_every: Count | None = setting(None, "steps between held-out scores (default: 1000, or less on a small corpus)")
+
+    change_rates: bool = setting(False, "resume with other learning rates than the run had so far")
 
     @classmethod
     def shown_default(cls, name: str) -> str | None:
@@ -153,9 +169,12 @@ class PretrainSettings(MaskingSettings, TrainSettings, CorpusSettings):
 
     @model_validator(mode="after")
     def _fill_defaults(self) -> Self:
+        if self.mix and len(self.mix) != len(self.corpus):
+            raise ValueError(f"--mix has {len(self.mix)} weights for {len(self.corpus)} corpora. Give one for each.")
         if self.init:
             if clash := [name for name in ("size", "vocabulary") if getattr(self, name)]:
                 raise ValueError(f"--init and --{clash[0]} exclude each other: the checkpoint decides that.")
+            self._inherit(_recipe_of(Path(self.init)))
             self.default_to(**self.BY_START["init"])
         elif self.objective == "none":
             raise ValueError("--objective none trains nothing, so it needs a model to start from (--init).")
@@ -165,3 +184,23 @@ class PretrainSettings(MaskingSettings, TrainSettings, CorpusSettings):
         if not self.has_budget:
             self.fill_none(**{"steps": 3400, "epochs": 40} if self.size in ("tiny", "mini") else {"epochs": 3})
         return self
+
+    def _inherit(self, recipe: dict[str, Any]) -> None:
+        """Takes up the recipe of the run that `init` came from, where no given setting speaks against it."""
+        given, kept = self.given(), {name: recipe[name] for name in self.INHERITED if name in recipe}
+        if "masking" in given:
+            kept.pop("replace", None)
+        if "optimizer" in given and self.optimizer != kept.get("optimizer"):
+            kept = {name: value for name, value in kept.items() if name not in RATES}
+        if "learning_rate" in given & kept.keys():  # whoever lowers that one means the whole model to move less
+            ratio = self.learning_rate / kept["learning_rate"]
+            kept |= {name: kept[name] * ratio for name in RATES if kept.get(name)}
+        self.keep(**kept)
+
+
+def _recipe_of(model: Path) -> dict[str, Any]:
+    """Of the pretraining run whose folder this is, or whose checkpoint or kept model. Empty if there is none."""
+    run = model.resolve().parents[1] if model.resolve().parent.name in ("checkpoints", "kept") else model
+    recipe = read_stored_json(run / RUN_FILE)["recipe"] if is_run(run) else {}
+    is_trained = recipe.get("task") == "pretrain" and recipe.get("objective") != "none"
+    return recipe if is_trained and not recipe.get("denoise_layers") else {}

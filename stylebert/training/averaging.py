@@ -15,10 +15,10 @@ class Average:
         self.parameters = [parameter.detach() for parameter in parameters.values()] if horizon else []
         self.weights = {name: parameter.clone() for name, parameter in zip(parameters, self.parameters)}
 
-    def restart(self, stored: Mapping[str, Tensor] | None) -> None:
-        """From a checkpoint's average or, if it has none, from its weights."""
+    def restart(self, stored: Mapping[str, Tensor]) -> None:
+        """From a checkpoint's average or, for any weight that it lacks, from the weight."""
         for (name, mean), parameter in zip(self.weights.items(), self.parameters):
-            mean.copy_(stored[name] if stored else parameter)
+            mean.copy_(stored.get(name, parameter))
 
     def update(self, steps: int, done: float) -> None:
         """After `steps` steps, which were the share `done` of the run."""

@@ -14,7 +14,9 @@ from torch.utils.data import DataLoader, Dataset
 
 from stylebert.randomness import derive, shuffled
 
-ORDER_STREAM, DROPOUT_STREAM, EXAMPLE_STREAM = range(3)
+ORDER_STREAM, DROPOUT_STREAM, EXAMPLE_STREAM, MIXTURE_STREAM = range(4)
+# Where an epoch is not every example once: places in the epoch, the epoch and the run's key -> examples.
+ExamplesAt = Callable[[np.ndarray, int, np.ndarray], np.ndarray]
 
 
 @dataclass
@@ -40,6 +42,7 @@ class Steps(Dataset):
     seed: int
     rank: int = 0
     world_size: int = 1
+    examples_at: ExamplesAt | None = None
 
     @property
     def per_epoch(self) -> int:
@@ -51,8 +54,11 @@ class Steps(Dataset):
         return shuffled(positions, self.examples, derive(self.seed, ORDER_STREAM, epoch))
 
     def __getitem__(self, step: int) -> list[Batch]:
-        def make(examples: np.ndarray) -> Batch:
-            return self.make_batch(examples, derive(self.seed, EXAMPLE_STREAM, step // self.per_epoch, examples))
+        def make(places: np.ndarray) -> Batch:
+            epoch, examples = step // self.per_epoch, places
+            if self.examples_at:
+                examples = self.examples_at(places, epoch, derive(self.seed, MIXTURE_STREAM))
+            return self.make_batch(examples, derive(self.seed, EXAMPLE_STREAM, epoch, places))
 
         everyone = self.examples_of(step)
         own = everyone[self.rank :: self.world_size]

@@ -1,9 +1,12 @@
 """Checkpoints that are whole or absent."""
 
+import filecmp
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -19,26 +22,30 @@ from stylebert.folders import free_name, remove_own
 
 FORMAT_VERSION = 2
 STATE_FILE = "state.json"
-_FILES = (STATE_FILE, "weights.safetensors", "optimizer.safetensors", "best.safetensors", "average.safetensors")
+KEPT_FOLDER, WEIGHTS_FILE = "kept", "model.safetensors"
+MODEL_FILES = (WEIGHTS_FILE, "config.json", "tokenizer.json", "tokenizer_config.json", "lexicon.json")
+_FILES = (STATE_FILE, "weights.safetensors", "optimizer.safetensors", "best.safetensors", *MODEL_FILES)
+Tensors = Mapping[str, Tensor]
 
 
 class Checkpoints:
-    """`step-N` folders of safetensors files, with a state file that holds their digests."""
+    """`step-N` folders, each a model and the rest of the run's state, with a state file that holds their digests."""
 
-    def __init__(self, run_folder: Path) -> None:
-        self.folder = run_folder / "checkpoints"
+    def __init__(self, run_folder: Path, keep: int = 2, keep_every: int | None = None) -> None:
+        self.folder, self.keep, self.keep_every = run_folder / "checkpoints", keep, keep_every
+        self.model_description: dict[str, bytes] = {}  # the model's files besides its weights
         self._writing: Future[None] | None = None
 
     def newest_first(self) -> list[Path]:
         found = [path for path in self.folder.glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
         return sorted(found, key=lambda path: int(path.name.removeprefix("step-")), reverse=True)
 
-    def save(self, step: int, state: dict[str, Any], files: Mapping[str, Mapping[str, Tensor]], keep: int) -> None:
+    def save(self, step: int, state: dict[str, Any], files: Mapping[str, Tensors]) -> None:
         """Copies the tensors, and returns while a thread writes them."""
         self.check(wait=True)
         copies = {name: {key: t.to("cpu", copy=True) for key, t in tensors.items()} for name, tensors in files.items()}
         writer = ThreadPoolExecutor(1)
-        self._writing = writer.submit(self._write, step, state, copies, keep)
+        self._writing = writer.submit(self._write, step, state, copies)
         writer.shutdown(wait=False)
 
     def check(self, wait: bool = False) -> None:
@@ -47,7 +54,7 @@ class Checkpoints:
             self._writing = None
             writing.result()
 
-    def _write(self, step: int, state: dict[str, Any], files: Mapping[str, Mapping[str, Tensor]], keep: int) -> None:
+    def _write(self, step: int, state: dict[str, Any], files: Mapping[str, Tensors]) -> None:
         partial = self.folder / ".partial"
         shutil.rmtree(partial, ignore_errors=True)
         try:
@@ -55,9 +62,15 @@ class Checkpoints:
             digests = {}
             for name, tensors in files.items():
                 path = partial / f"{name}.safetensors"
-                save_file(dict(tensors), path)
+                save_file(dict(tensors), path, metadata={"format": "pt"})
                 flush_to_disk(path)
                 digests[path.name] = file_digest(path)
+            for name, data in self.model_description.items():
+                (partial / name).write_bytes(data)
+                flush_to_disk(partial / name)
+                digests[name] = file_digest(partial / name)
+            if self.keep_every and step % self.keep_every == 0:
+                self._keep_model(partial, step)
             content = {
                 "format_version": FORMAT_VERSION,
                 "state": state,
@@ -74,8 +87,33 @@ class Checkpoints:
                 f"{self.folder}: step {step} could not be saved ({error}). "
                 "Earlier checkpoints are whole: free some space and run the same command again."
             ) from None
-        for old in self.newest_first()[keep:]:
-            self._remove(old)
+        last_at_peak = next(self._before_decay(), None)
+        for old in self.newest_first()[self.keep :]:
+            if old != last_at_peak:
+                self._remove(old)
+
+    def _keep_model(self, checkpoint: Path, step: int) -> None:
+        place = self.folder.parent / KEPT_FOLDER / f"step-{step:08d}"
+        if (place / WEIGHTS_FILE).exists() and filecmp.cmp(place / WEIGHTS_FILE, checkpoint / WEIGHTS_FILE, False):
+            return
+        (partial := place.with_name(".partial")).mkdir(parents=True, exist_ok=True)
+        for name in MODEL_FILES:
+            flush_to_disk(shutil.copyfile(checkpoint / name, partial / name))
+        partial.rename(free_name(place))
+
+    def _before_decay(self) -> Iterator[Path]:
+        """Those whose steps all had the rate that a longer run would have given them, newest first."""
+        for path in self.newest_first():
+            with suppress(OSError, InputError, KeyError, TypeError):  # it is damaged, or from before this was recorded
+                if not state_of(path)["has_decayed"]:
+                    yield path
+
+    def go_back_before_decay(self) -> Path | None:
+        """Removes the later checkpoints, if there is a whole one to go back to."""
+        if start := next((path for path in self._before_decay() if not _fault(path)), None):
+            for later in takewhile(lambda path: path != start, self.newest_first()):
+                self._remove(later)
+        return start
 
     def remove_all(self) -> None:
         for path in [*self.newest_first(), *self.folder.glob("damaged-step-*")]:
@@ -104,6 +142,10 @@ class Checkpoints:
         if damaged:
             raise InputError(f"{self.folder}: every checkpoint is damaged. Restore one, or remove them to start again.")
         return None
+
+
+def state_of(checkpoint: Path) -> dict[str, Any]:
+    return read_stored_json(checkpoint / STATE_FILE)["state"]
 
 
 def _digest(state: dict[str, Any]) -> str:

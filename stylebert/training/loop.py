@@ -19,21 +19,23 @@ from torch import Tensor, nn
 
 from stylebert.console import log
 from stylebert.errors import Diverged, InputError, Interrupted
-from stylebert.files import read_stored_json
 from stylebert.modeling.channel_shares import embedding_shares
 from stylebert.modeling.embeddings import FusionEmbeddings
 from stylebert.randomness import derive
 from stylebert.settings.training import TrainSettings
+from stylebert.text.encoder import TextEncoder
 from stylebert.training.averaging import Average
-from stylebert.training.batches import DROPOUT_STREAM, Batch, Steps
-from stylebert.training.checkpoints import STATE_FILE, Checkpoints
+from stylebert.training.batches import DROPOUT_STREAM, Batch, ExamplesAt, Steps
+from stylebert.training.checkpoints import WEIGHTS_FILE, Checkpoints, state_of
 from stylebert.training.compiling import compiled_so_far, pays_to_compile, speed_up
 from stylebert.training.hardware import peak_memory, peak_tflops
+from stylebert.training.models import description_files
 from stylebert.training.monitor import Monitor
-from stylebert.training.optimizers import Optimizers, rate_factor
+from stylebert.training.optimizers import Optimizers
 from stylebert.training.runtime import Runtime
+from stylebert.training.schedule import UNBOUNDED_STEPS, Budget, is_decaying, rate_factor
 
-UNBOUNDED_STEPS = 2**62
+_MODEL = "model."  # how the objective's names for the model's weights begin
 GPU_WORKERS = 2
 GPU_SECONDS_WORTH_SAVING = 60  # an epoch there can be over sooner than its checkpoint is written
 
@@ -42,7 +44,7 @@ GPU_SECONDS_WORTH_SAVING = 60  # an epoch there can be over sooner than its chec
 class Job:
     """What a task gives the loop."""
 
-    objective: nn.Module  # a batch's inputs -> the summed loss of each term
+    objective: nn.Module  # a batch's inputs -> the summed loss of each term; its `model` is what is saved
     examples: int
     make_batch: Callable[[np.ndarray, np.ndarray], Batch]
     evaluate: Callable[[], dict[str, Any]] | None = None  # called on every process
@@ -53,6 +55,8 @@ class Job:
     patience: int | None = None  # stop after this many evaluations with no new best
     describe: Callable[[Counter[str]], dict[str, float]] = lambda tallies: {}
     is_even: bool = False  # whether every example has `max_length` tokens
+    examples_at: ExamplesAt | None = None
+    passes: int = 1  # how often in a row the objective gets each batch, with a backward pass after each
 
 
 @dataclass
@@ -65,6 +69,8 @@ class Progress:
     evaluations: list[dict[str, Any]] = field(default_factory=list)
     first_candidate: int = 0  # the weights of earlier evaluations were not kept
     scaler: dict[str, Any] = field(default_factory=dict)
+    is_warm: bool = False  # so that a run that is made longer does not warm up again
+    has_decayed: bool = False
 
 
 @contextmanager
@@ -81,8 +87,9 @@ def _deferred_signals() -> Iterator[list[int]]:
 
 
 class Trainer:
-    def __init__(self, job: Job, settings: TrainSettings, runtime: Runtime) -> None:
-        self.job, self.settings, self.runtime = job, settings, runtime
+    def __init__(self, job: Job, settings: TrainSettings, runtime: Runtime, encoder: TextEncoder | None = None) -> None:
+        """With `encoder`, each checkpoint is a model too."""
+        self.job, self.settings, self.runtime, self.encoder = job, settings, runtime, encoder
         self.steps = Steps(
             job.make_batch,
             job.examples,
@@ -91,10 +98,11 @@ class Trainer:
             settings.seed,
             runtime.rank,
             runtime.world_size,
+            job.examples_at,
         )
-        limits = [settings.steps, settings.epochs and settings.epochs * self.steps.per_epoch]
-        self.total_steps = min(filter(None, limits), default=UNBOUNDED_STEPS)
-        self.checkpoints = Checkpoints(Path(settings.out))
+        self.budget = Budget.of(settings, self.steps.per_epoch)
+        self.total_steps = self.budget.steps
+        self.checkpoints = Checkpoints(Path(settings.out), settings.keep_checkpoints, settings.keep_every)
         self.progress = Progress()
         self.best_weights: dict[str, Tensor] = {}
 
@@ -110,12 +118,12 @@ class Trainer:
 
     def done(self) -> float:
         """The share of the budget that is spent."""
-        by_clock = self.progress.seconds / (60 * self.settings.minutes) if self.settings.minutes else 0.0
-        return max(self.progress.step / self.total_steps, by_clock)
+        return self.budget.done(self.progress.step, self.progress.seconds)
 
     def step(self, batches: list[Batch], stop_signal: int = 0, seconds: float = 0.0) -> int:
         """One optimiser step. Nothing in it waits for the device. Returns the signal that any process got."""
         runtime, progress = self.runtime, self.progress
+        batches = [batch for batch in batches for _ in range(self.job.passes)]
         local = [float(sum(counts)) for counts in zip(*(batch.counts for batch in batches))]
         *counts, signals, senders, progress.seconds = runtime.add_up(
             [*local, stop_signal, bool(stop_signal), seconds * (runtime.rank == 0)]
@@ -133,7 +141,10 @@ class Trainer:
             self._unreported_losses.append(loss.detach())
             self._unreported_tallies.update(batch.tallies)
         self._unreported_tallies["steps"] += runtime.rank == 0
-        self.optimizers.step(rate_factor(self.settings, self.done(), 1 / self.total_steps))
+        done = max(self.done(), self.settings.warmup * progress.is_warm)
+        self.optimizers.step(rate_factor(self.settings, done, 1 / self.total_steps))
+        progress.is_warm |= self.optimizers.factor == 1 or done >= self.settings.warmup
+        progress.has_decayed |= is_decaying(self.settings, done)
         progress.step += 1
         self.average.update(progress.step, self.done())
         return round(signals / senders) if senders else 0
@@ -200,6 +211,11 @@ class Trainer:
         return 0
 
     def _is_time_to_save(self, ends_epoch: bool) -> bool:
+        progress, keep_every = self.progress, self.settings.keep_every
+        next_done = self.budget.done(progress.step, progress.seconds * (1 + 2 / progress.step))
+        leaves_peak = not progress.has_decayed and is_decaying(self.settings, next_done)
+        if (leaves_peak and self.job.eval_every) or (keep_every and progress.step % keep_every == 0):
+            return True
         is_due = ends_epoch or self.progress.step % self.settings.save_every == 0
         if self.runtime.device.type == "cuda" and "save_every" not in self.settings.given():
             return is_due and self.progress.seconds - self._saved_at >= GPU_SECONDS_WORTH_SAVING
@@ -294,23 +310,34 @@ class Trainer:
 
     def _save(self) -> None:
         self._check_weights()
-        weights = {name: parameter.detach() for name, parameter in self.optimizers.parameters.items()}
         self.progress.scaler, self._saved_at = self.optimizers.scaler.state_dict(), self.progress.seconds
-        files = {"weights": weights, "optimizer": self.optimizers.tensors(), "best": self.best_weights}
-        files |= {"average": self.average.weights} if self.average.weights else {}
-        state, keep = asdict(self.progress), self.settings.keep_checkpoints
-        self.runtime.on_main(lambda: self.checkpoints.save(self.progress.step, state, files, keep))
+        self.runtime.on_main(self._write_checkpoint)
+
+    def _write_checkpoint(self) -> None:
+        """`model` has the weights to use, and `weights` whatever else is trained: all, if those are an average."""
+        model: Any = self.job.objective.model
+        trained = {name: parameter.detach() for name, parameter in self.optimizers.parameters.items()}
+        tied = model.state_dict().keys() - dict(model.named_parameters()).keys() - dict(model.named_buffers()).keys()
+        usable = {name: tensor for name, tensor in model.state_dict().items() if name not in tied}
+        usable |= {n.removeprefix(_MODEL): mean for n, mean in self.average.weights.items() if n.startswith(_MODEL)}
+        others = {n: weight for n, weight in trained.items() if self.average.weights or not n.startswith(_MODEL)}
+        if self.encoder and not self.checkpoints.model_description:
+            self.checkpoints.model_description = description_files(model, self.encoder)
+        files = {"weights": others, "model": usable, "optimizer": self.optimizers.tensors(), "best": self.best_weights}
+        self.checkpoints.save(self.progress.step, asdict(self.progress), files)
 
     def _resume(self) -> None:
         if (path := self.runtime.on_main(self.checkpoints.latest)) is None:
             return
-        self.progress = Progress(**read_stored_json(path / STATE_FILE)["state"])
-        self._load_weights(load_file(path / "weights.safetensors"))
+        self.progress = Progress(**state_of(path))
+        usable = load_file(path / WEIGHTS_FILE) if (path / WEIGHTS_FILE).exists() else {}
+        usable = {_MODEL + name: tensor for name, tensor in usable.items()}
+        self._load_weights(usable | load_file(path / "weights.safetensors"))
+        self.average.restart(usable)
         self.optimizers.load(load_file(path / "optimizer.safetensors"))
         self.best_weights = {name: tensor.clone() for name, tensor in load_file(path / "best.safetensors").items()}
         if not self.best_weights:  # as in a pretraining checkpoint of format 1
             self.progress.first_candidate = len(self.progress.evaluations)
-        self.average.restart(load_file(file) if (file := path / "average.safetensors").exists() else None)
         if self.progress.scaler:
             self.optimizers.scaler.load_state_dict(self.progress.scaler)
         log.info(f"Resuming from step {self.progress.step}.")

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from stylebert.arrays import round_up
 from stylebert.corpus.examples import Examples
+from stylebert.corpus.mixture import Mixture
 from stylebert.modeling.config import StyleBertConfig
 from stylebert.modeling.packing import Packed, as_index, pack
 from stylebert.noise.masking import Masker
@@ -26,7 +27,7 @@ class MaskedInputs(NamedTuple):
 
 @dataclass
 class MaskedBatches:
-    examples: Examples
+    examples: Examples | Mixture
     masker: Masker
     config: StyleBertConfig
     fused_attention: bool = False

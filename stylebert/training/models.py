@@ -2,6 +2,7 @@
 
 from pathlib import Path, PurePath
 from pickle import UnpicklingError
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from stylebert.modeling.model import quiet_transformers
 from stylebert.modeling.tokenizer import StyleBertTokenizer
 from stylebert.settings.training import TrainSettings
 from stylebert.text.encoder import TextEncoder
+from stylebert.training.checkpoints import MODEL_FILES, WEIGHTS_FILE
 from stylebert.training.model_card import model_card
 from stylebert.training.optimizers import OPTIMIZERS
 from stylebert.training.run_folder import RunFolder
@@ -83,10 +85,24 @@ def tokenizer_for(model: Any, encoder: TextEncoder) -> StyleBertTokenizer:
     return StyleBertTokenizer.from_encoder(encoder, model_max_length=model.config.max_position_embeddings)
 
 
+def description_files(model: Any, encoder: TextEncoder) -> dict[str, bytes]:
+    """What makes a folder with the model's weights a model."""
+    _hide_font_paths(model.config)
+    model.config.architectures = [type(model).__name__]
+    with TemporaryDirectory() as folder:
+        model.config.save_pretrained(folder)
+        tokenizer_for(model, encoder).save_pretrained(folder)
+        return {name: Path(folder, name).read_bytes() for name in MODEL_FILES if name != WEIGHTS_FILE}
+
+
+def _hide_font_paths(config: StyleBertConfig) -> None:
+    """The images are in the weights, and a path can name a person."""
+    config.fonts = config.fonts and [PurePath(font).name for font in config.fonts]
+
+
 def save_run(run: RunFolder, model: Any, encoder: TextEncoder, data: dict, scores: dict, result: dict) -> None:
     tokenizer = tokenizer_for(model, encoder)
-    if model.config.fonts:  # the images are in the weights, and a path can name a person
-        model.config.fonts = [PurePath(font).name for font in model.config.fonts]
+    _hide_font_paths(model.config)
     with quiet_transformers():
         run.finish(model, tokenizer, model_card(run.recipe["task"], model, run.settings, data, scores), result)
 

@@ -1,10 +1,9 @@
-"""The optimisers and their schedule.
+"""The optimisers.
 
 An optimiser is a `torch.optim.Optimizer` made from `(parameters by name, settings, dtype)`, whose state is tensors.
 If it has a static method `takes(name, parameter)`, AdamW trains the parameters that it turns down.
 """
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Collection
@@ -19,20 +18,6 @@ from stylebert.training.muon import Muon
 
 OPTIMIZERS: Registry[Any] = Registry("optimizer")
 register_optimizer = OPTIMIZERS.register
-TRAPEZOID_DECAY = 0.6  # the share of the run, at its end, over which the rate falls
-
-
-def rate_factor(settings: TrainSettings, done: float, step_share: float) -> float:
-    """The share of the peak rate for the step that starts when `done` of the run is over."""
-    if done < settings.warmup:
-        return min(1.0, (done + step_share) / settings.warmup)
-    left = max(0.0, 1 - done) / (1 - settings.warmup)
-    return {
-        "linear": left,
-        "cosine": (1 - math.cos(math.pi * left)) / 2,
-        "trapezoid": min(1.0, left / TRAPEZOID_DECAY),
-        "constant": 1.0,
-    }[settings.schedule]
 
 
 @register_optimizer("adamw")

@@ -5,7 +5,8 @@ from stylebert import StyleBertForTokenClassification
 from stylebert.settings.training import TrainSettings
 from stylebert.training.averaging import Average
 from stylebert.training.muon import Muon
-from stylebert.training.optimizers import Optimizers, rate_factor
+from stylebert.training.optimizers import Optimizers
+from stylebert.training.schedule import rate_factor
 
 SETTINGS = TrainSettings(out="", optimizer="muon", muon_learning_rate=0.1, weight_decay=0.5)
 

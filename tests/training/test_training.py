@@ -14,19 +14,18 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from conftest import COMMAND, SAMPLE, run_command, write
+from conftest import COMMAND, DOCUMENTS, SAMPLE, run_command, write
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from stylebert import InputError, finetune, pretrain
 from stylebert.errors import Interrupted
 from stylebert.files import resource
-from stylebert.folders import claim
+from stylebert.folders import claim, is_run
 from stylebert.pretraining.masked_lm import MaskedObjective
 from stylebert.training.batches import Steps
 from stylebert.training.loop import Trainer
 from stylebert.training.masked_batches import MaskedBatches
-from stylebert.training.run_folder import is_run
 
 # The long form of the kill test: STYLEBERT_KILLS=20 pytest -k killed
 KILLS = int(os.environ.get("STYLEBERT_KILLS", 2))
@@ -118,7 +117,7 @@ def test_each_example_is_seen_once_an_epoch_when_the_world_size_changes():
 def test_accumulation_matches_one_large_batch(recipe, unbroken, tmp_path):
     pretrain(**recipe, out=tmp_path, micro_batch_size=2)
     assert_equal_within_rounding(tmp_path, unbroken[0])
-    assert saved_steps(tmp_path) == [8, 10, 12]
+    assert saved_steps(tmp_path) == [6, 8, 10, 12]  # the rate falls after step 6
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
@@ -160,7 +159,7 @@ def test_a_damaged_checkpoint_is_reported_and_passed_over(recipe, unbroken, tmp_
 
 @pytest.mark.parametrize("fault", ["full disk", "non-finite loss"])
 def test_a_fault_leaves_the_last_checkpoint_whole(recipe, unbroken, tmp_path, stop_at, monkeypatch, fault):
-    def full_disk(tensors, path):
+    def full_disk(tensors, path, metadata):
         path.write_bytes(b"half")
         raise OSError(28, "No space left on device")
 
@@ -200,7 +199,7 @@ def test_processes_that_think_they_are_alone_are_refused(recipe, tmp_path, monke
 def test_a_budget_in_minutes_ends_the_run(recipe, tmp_path):
     result = pretrain(**recipe | {"steps": None, "save_every": 10**6}, minutes=0.005, out=tmp_path)
     assert result["evaluations"][-1]["seconds"] >= 0.3
-    assert saved_steps(tmp_path) == [result["steps"]]
+    assert saved_steps(tmp_path)[-1] == result["steps"]
 
 
 def test_training_on_a_prepared_corpus_needs_no_lexicon_package(recipe, tmp_path):
@@ -210,6 +209,14 @@ def test_training_on_a_prepared_corpus_needs_no_lexicon_package(recipe, tmp_path
     )
     finished = run_command(sys.executable, "-c", code, "pretrain", *flags(**recipe | {"steps": 1}, out=tmp_path))
     assert finished.returncode == 0, finished.stderr
+
+
+@pytest.mark.slow
+def test_an_error_ends_a_run_that_has_loader_workers(recipe, tmp_path):
+    """They ignore SIGTERM, which is all that Python sends them at exit."""
+    code = "import stylebert.training.loop as loop, stylebert.cli as cli; loop.Trainer.step = None; cli.main()"
+    finished = run_command(sys.executable, "-c", code, "pretrain", *flags(**recipe, workers=2, out=tmp_path))
+    assert finished.returncode == 1 and "not callable" in finished.stderr
 
 
 def kill_tree(process):
@@ -246,10 +253,12 @@ checkpoints.flush_to_disk = flush
 @pytest.mark.parametrize("processes", [1, 2])
 def test_a_killed_run_ends_bit_identical(recipe, tmp_path, processes):
     options = recipe | {"dropout": 0.1, "masking": "macbert", "precision": "auto", "steps": 12 * KILLS + 12}
+    other = write(tmp_path / "other.txt", "\n\n".join(DOCUMENTS[:5]))
+    corpora = ["--corpus", str(options.pop("corpus")), str(other), "--mix", "2,1", "--workers", str(2 - processes)]
     broken, generator, plugin = tmp_path / "broken", random.Random(0), write(tmp_path / "held_save.py", HELD_SAVE)
     for kill in range(KILLS):
         before = saved_steps(broken)[-1:]
-        command = [*launcher(processes), "pretrain", *flags(**options, out=broken, plugin=plugin)]
+        command = [*launcher(processes), "pretrain", *corpora, *flags(**options, out=broken, plugin=plugin)]
         process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
         try:
             wait_until(lambda before=before: saved_steps(broken)[-1:] != before, process)
@@ -265,7 +274,7 @@ def test_a_killed_run_ends_bit_identical(recipe, tmp_path, processes):
             (tmp_path / "held").unlink()
     for out in (broken, tmp_path / "whole"):
         assert not (out / "result.json").exists()
-        finished = run_command(*launcher(processes), "pretrain", *flags(**options, out=out))
+        finished = run_command(*launcher(processes), "pretrain", *corpora, *flags(**options, out=out))
         assert finished.returncode == 0 and f"World size {processes}" in finished.stderr, finished.stderr
     assert_identical(broken, tmp_path / "whole")
 
