@@ -1,25 +1,40 @@
-# Which embedding helps? Put your own files in place of the two corpus paths, then:
-#   stylebert ablate finetune/channels-study.yaml --out runs/channels
-title: Channels
+# Where do the channels help downstream? docs/studies.md has the results, and where the data comes from.
+#   stylebert ablate finetune/channels-study.yaml --out runs/channels --jobs 6
+title: Where the channels help
 base:
-  corpus: data/news-train.jsonl.gz
-  dev: data/news-dev.jsonl.gz
-  size: tiny
-  steps: 400
-  eval_every: 200
-  learning_rate: 3.0e-4
-  feature_logits: true
-  fonts:
-    - /usr/share/fonts/truetype/arphic/ukai.ttc
-    - /usr/share/fonts/truetype/arphic/uming.ttc
-    - /usr/share/fonts/opentype/noto/NotoSansCJK-Regular.ttc
-seeds: [0, 1, 2]
+  corpus: data/corpus/news-train.jsonl.gz
+  dev: data/corpus/news-dev.jsonl.gz
+  size: mini
+  pair_task: nsp  # without it, so small a model cannot learn the NSP task
+  batch_size: 64
+  steps: 1500
+  eval_every: 500
+seeds: [0, 1, 2, 3, 4]
 variants:
   char only: {channels: [char]}
-  with pinyin: {channels: [char, pinyin]}
-  with wubi: {channels: [char, wubi]}
-  with chaizi: {channels: [char, chaizi]}
-  all four: {}
-  all four, rnn: {sub_encoder: rnn}
-  font for chaizi: {channels: [char, pinyin, wubi, font]}
-  all four, input only: {feature_logits: false}
+  all four: {channels: [char, pinyin, wubi, chaizi]}
+tune:
+  weight_decay: [0.01, 0.1]
+finetune:
+  noise: {sound: 0.15, shape: 0.15}
+  tune: {muon_learning_rate: [0.002, 0.006]}
+tasks:
+  titles:
+    task: classify
+    train: data/classify/thucnews-titles/train.txt
+    test: data/classify/thucnews-titles/dev.txt
+    columns: text,label
+  relations:
+    task: relation
+    train: data/relation/people-tagged/rbert_train.csv
+    test: data/relation/people-tagged/rbert_test.csv
+    columns: relation,text
+  NSP:
+    task: nsp
+    train: data/corpus/zhwiki/wiki_00
+    test: data/corpus/zhwiki/wiki_01
+  NER:
+    task: ner
+    train: data/ner/weibo/weiboNER_2nd_conll.train
+    dev: data/ner/weibo/weiboNER_2nd_conll.dev
+    test: data/ner/weibo/weiboNER_2nd_conll.test

@@ -342,6 +342,8 @@ def evaluate(
     typo_kinds: str | Sequence[str] = ...,
     seed: int = 0,
     max_length: int = 128,
+    without: str | Sequence[str] | None = None,
+    by_channel: bool = False,
 ) -> dict[str, Any]:
     """Scores a fine-tuned model on labelled data, or a pretrained one on raw text.
 
@@ -358,6 +360,9 @@ def evaluate(
         typo_kinds: the typos to score, each by itself (default: sound,shape)
         seed: fixes the typos (default: 0)
         max_length: the example length, for a pretrained model (default: 128)
+        without: knock these channels out of the model, like pinyin,wubi
+        by_channel: also report what each channel is worth, overall and on rare, unknown and polyphonic
+            characters
     """
 
 class Predictor(_Predictor):
@@ -465,7 +470,12 @@ def export(
     """
 
 def ablate(
-    study: str | Path, config: str | Path | None = None, *, out: str | Path = ..., dry_run: bool = False
+    study: str | Path,
+    config: str | Path | None = None,
+    *,
+    out: str | Path = ...,
+    dry_run: bool = False,
+    jobs: int | None = None,
 ) -> dict[str, Any]:
     """Runs a study file, or resumes it. Returns the path of the report, and the rows of its table.
 
@@ -473,4 +483,5 @@ def ablate(
         config: a YAML file of these options, which the arguments override
         out: the study's folder; the same command again resumes it (required, here or in `config`)
         dry_run: check the study and estimate its time
+        jobs: how many runs at once; small models can share a GPU (default: one a GPU)
     """

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, islice
+from itertools import groupby, islice, zip_longest
 from typing import Any
 
 from stylebert.console import is_main_process
@@ -45,6 +45,8 @@ def _short(value: Any) -> str:
     if isinstance(value, dict):
         if "candidates" in value:  # a mask
             return ", ".join(f"{one['token']} {one['probability']:.2f}" for one in value["candidates"])
+        if {"head", "relation", "tail"} <= value.keys():  # a triple
+            return f"({value['head']}, {value['relation']}, {value['tail']})"
         if {"text", "label"} <= value.keys():  # an entity
             return f"{value['text']} ({value['label']})"
         return ", ".join(f"{name} {_short(item)}" for name, item in value.items())
@@ -63,19 +65,42 @@ def print_result(result: dict[str, Any]) -> None:
     if not sys.stdout.isatty():
         print(to_json(result))
         return
-    if isinstance(variants := result.get("rows"), list):  # of a study
-        del result["rows"]
-        cells = ([row["variant"], *map(_mean_and_spread, row["metrics"].values())] for row in variants)
-        _print_table(["", *(row["variant"] for row in variants)], _transposed(["", *variants[0]["metrics"]], cells))
+    if isinstance(result.get("rows"), list):
+        _print_study(result.pop("rows"))
+    if "channels" in result:
+        _print_worth(result.pop("channels"))
     _print_table(["", ""], ([name, _short(value)] for name, value in result.items() if name not in _DETAILS))
 
 
-def _mean_and_spread(metric: dict[str, Any]) -> str:
-    return _short(metric["mean"]) + ("" if metric["spread"] is None else f" ± {metric['spread']:.3f}")
+def _print_study(variants: list[dict[str, Any]]) -> None:
+    lines: list[list[str]] = []
+    for name in dict.fromkeys(name for row in variants for name in row["metrics"]):
+        if name == "accuracy" or name.startswith("loss_"):  # these are in the report
+            continue
+        own = [(row["variant"], row["metrics"][name]) for row in variants if name in row["metrics"]]
+        for place, (variant, metric) in enumerate(own):
+            mean = _short(metric["mean"]) + ("" if metric["spread"] is None else f" ± {metric['spread']:.3f}")
+            lines.append([name * (place == 0), variant, mean, _with_interval(metric["difference"], metric)])
+    _print_table(["", "variant", "mean ± sd", "difference [95%]"], lines)
+    print()
 
 
-def _transposed(header: list[str], rows: Iterable[list[str]]) -> list[tuple[str, ...]]:
-    return list(zip(header, *rows))[1:]
+def _print_worth(worth: dict[str, Any]) -> None:
+    lines = []
+    for kind, found in worth["on"].items():
+        about = [kind, f"{found['count']:,} {worth['unit']}", f"{worth['metric']} {found['score']:.3f}"]
+        rows = [
+            [channel, _with_interval(ways["averaged"]["worth"], ways["averaged"]), f"{ways['zeroed']['worth']:+.3f}"]
+            for channel, ways in found["without"].items()
+        ]
+        lines += [[fact, *row] for fact, row in zip_longest(about, rows, fillvalue="")]
+    _print_table(["on", "channel", "lost if averaged [95%]", "if zeroed"], lines)
+    print(f"\nshare of the embedding: {', '.join(f'{name} {share:.1%}' for name, share in worth['shares'].items())}\n")
+
+
+def _with_interval(value: float | None, bounds: dict[str, Any]) -> str:
+    interval = "" if bounds["low"] is None else f" [{bounds['low']:+.3f}, {bounds['high']:+.3f}]"
+    return "" if value is None else f"{value:+.3f}{interval}"
 
 
 def print_rows(rows: Iterator[dict[str, Any]], as_json: bool = False, most: int | None = None) -> None:
@@ -143,3 +168,18 @@ def print_tokens(inspected: Iterable[dict[str, Any]]) -> None:
                 rows.append(cells)
         _print_table(["word", "span", "token", "pinyin", "wubi", "chaizi", *(["target", "shown as"] * masked)], rows)
         print()
+        if any(token.get("channels") for token in entry["tokens"]):
+            _print_table(["token", "channel", "share", "nearest"], _neighbour_rows(entry))
+            print()
+
+
+def _neighbour_rows(entry: dict[str, Any]) -> Iterator[list[str]]:
+    for token in entry["tokens"]:
+        for place, (name, channel) in enumerate(token["channels"].items()):
+            nearest = " ".join(neighbour["token"] for neighbour in channel["neighbours"])
+            yield [
+                entry["text"][token["start"] : token["end"]] * (place == 0),
+                name,
+                f"{channel['share']:.1%}",
+                nearest,
+            ]

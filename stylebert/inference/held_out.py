@@ -1,6 +1,7 @@
 """Scoring a pretrained model on held-out text."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from stylebert.corpus.examples import Examples
 from stylebert.corpus.stored import Corpus
+from stylebert.inference.jackknife import GROUPS
 from stylebert.noise.masking import Masker
 from stylebert.randomness import derive
 from stylebert.settings.shared import MaskingSettings
@@ -20,6 +22,15 @@ from stylebert.training.masked_batches import MaskedBatches, MaskedInputs
 EVALUATION_TOKENS = 4096
 # By how often a character occurs in a million tokens of the training text.
 FREQUENCY_BANDS = {"rare": (0, 10), "uncommon": (10, 100), "common": (100, 1000), "frequent": (1000, np.inf)}
+
+
+class Targets(NamedTuple):
+    """Every masked token of the held-out text."""
+
+    losses: np.ndarray
+    correct: np.ndarray
+    ids: np.ndarray  # [3, targets, 3]: before masking, of the token on the left, the target and the one on the right
+    groups: np.ndarray  # which stretch of the text it is in, for the jackknife
 
 
 class HeldOut:
@@ -50,18 +61,38 @@ class HeldOut:
         return self.model.predict_pairs(self.model.bert.encode(inputs.packed, inputs.packed.starts)), inputs.pair_labels
 
     @torch.no_grad()
-    def _sums(self, batches: MaskedBatches, dtype: torch.dtype, rank: int, world_size: int) -> np.ndarray:
-        """[3, classes]: for each label, its count, summed loss and correct predictions."""
+    def _scored(
+        self, batches: MaskedBatches, dtype: torch.dtype, rank: int = 0, world_size: int = 1
+    ) -> Iterator[tuple[np.ndarray, MaskedInputs, Tensor, Tensor]]:
+        """For each batch: its examples, its inputs, its labels, and [3, labels] count, loss and correctness."""
         device, size = self.model.device, max(1, EVALUATION_TOKENS // batches.examples.length)
-        sums = torch.zeros(3, self.model.config.vocab_size, dtype=torch.float64, device=device)
         for start in range(rank * size, len(batches.examples), world_size * size):
             examples = np.arange(start, min(start + size, len(batches.examples)))
+            inputs = batches(examples, derive(examples)).inputs
             with autocast(device, dtype):
-                logits, labels = self._logits(send_to_device(batches(examples, derive(examples)).inputs, device))
+                logits, labels = self._logits(send_to_device(inputs, device))
                 losses = F.cross_entropy(logits, labels, reduction="none")
-            values = torch.stack([labels != IGNORED, losses, logits.argmax(dim=1) == labels])
+            yield examples, inputs, labels, torch.stack([labels != IGNORED, losses, logits.argmax(dim=1) == labels])
+
+    def _sums(self, batches: MaskedBatches, dtype: torch.dtype, rank: int, world_size: int) -> np.ndarray:
+        """[3, classes]: for each label, its count, summed loss and correct predictions."""
+        sums = torch.zeros(3, self.model.config.vocab_size, dtype=torch.float64, device=self.model.device)
+        for _, _, labels, values in self._scored(batches, dtype, rank, world_size):
             sums.index_add_(1, labels.clamp(min=0), values.double())
         return sums.cpu().numpy()
+
+    def targets(self, dtype: torch.dtype) -> Targets:
+        parts, source = [], self.batches.examples
+        for examples, inputs, _, values in self._scored(self.batches, dtype):
+            counted, losses, correct = values.double().cpu().numpy()
+            real = counted > 0
+            places = inputs.targets.numpy()[real]
+            tokens = source.rows(examples, derive(examples)).tokens.reshape(-1, 4)
+            around = tokens[places[:, None] + [-1, 0, 1], : GLYPH + 1]  # [CLS] and [SEP] keep these in range
+            groups = examples[places // source.length] * GROUPS // len(source)
+            parts.append((losses[real], correct[real], around, groups))
+        losses, correct, around, groups = map(np.concatenate, zip(*parts))
+        return Targets(losses, correct, around.transpose(2, 0, 1), groups)
 
     def sums(self, dtype: torch.dtype, rank: int = 0, world_size: int = 1) -> np.ndarray:
         """This process's share, to be added to the others' and given to `scores`."""
@@ -78,12 +109,15 @@ class HeldOut:
         }
         if len(sums) > 1 and (pairs := sums[1:, 0].sum(axis=1)).all():
             scores["pair_accuracy"] = float((sums[1:, 2].sum(axis=1) / pairs).mean())
-        if training_counts is not None:
-            per_million = 1e6 * training_counts / training_counts.sum()
-            for band, (low, high) in FREQUENCY_BANDS.items():
-                members = np.flatnonzero(
-                    (self.encoder.defaults[GLYPH] > 0) & (low <= per_million) & (per_million < high)
-                )
-                if targets := sums[0, 0, members].sum():
-                    scores[f"loss_{band}"] = float(sums[0, 1, members].sum() / targets)
+        for name, members in self.bands(training_counts).items() if training_counts is not None else ():
+            if targets := sums[0, 0, members].sum():
+                scores[name] = float(sums[0, 1, members].sum() / targets)
         return scores
+
+    def bands(self, training_counts: np.ndarray) -> dict[str, np.ndarray]:
+        """The Han tokens of each frequency band, under the name of its loss."""
+        per_million, is_han = 1e6 * training_counts / training_counts.sum(), self.encoder.defaults[GLYPH] > 0
+        return {
+            f"loss_{band}": np.flatnonzero(is_han & (low <= per_million) & (per_million < high))
+            for band, (low, high) in FREQUENCY_BANDS.items()
+        }

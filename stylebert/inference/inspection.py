@@ -29,6 +29,8 @@ def inspect_texts(texts: Sequence[str], settings: InspectSettings) -> Iterator[d
 
     if not settings.mask:
         settings.refuse_given([*MaskingSettings.flags(), "seed"], "without --mask")
+    if settings.neighbours and not settings.model:
+        raise InputError("--neighbours looks inside a trained model. Name it with --model.")
     given = read_documents([settings.data]) if settings.data and is_table(settings.data) else texts
 
     def source() -> Iterator[str]:
@@ -44,6 +46,12 @@ def inspect_texts(texts: Sequence[str], settings: InspectSettings) -> Iterator[d
     encoder = encoder.customized(settings.words, settings.readings)
     masker = Masker(settings, encoder, _similar_words(settings, encoder, source())) if settings.mask else None
 
+    neighbours = None
+    if settings.neighbours:
+        from stylebert.inference.neighbours import Neighbours  # only this needs torch
+
+        neighbours = Neighbours(str(settings.model), encoder, settings.neighbours)
+
     number = 0
     for chunk in in_chunks(source(), len):
         encoded = encoder.encode(chunk, boundaries=True, masks=True)
@@ -56,6 +64,9 @@ def inspect_texts(texts: Sequence[str], settings: InspectSettings) -> Iterator[d
                     rows[part].tolist(), encoded.offsets[:, part].T.tolist(), words.tolist()
                 )
             ]
+            if neighbours:
+                for token, ids in zip(tokens, rows[part].tolist()):
+                    token["channels"] = neighbours.of(*ids[:3])
             if masker and tokens:
                 row = np.pad(rows[part], ((1, 0), (0, 0)))[None]  # the first place stands for [CLS]
                 masked = masker(row, np.arange(row.shape[1])[None] > 0, derive(settings.seed, np.array([number])))

@@ -1,10 +1,10 @@
 """What each channel puts into a character's embedding, and a model with some channels knocked out."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from stylebert.errors import InputError
 from stylebert.modeling.embeddings import FusionEmbeddings
@@ -46,19 +46,31 @@ def embedding_shares(embeddings: FusionEmbeddings) -> dict[str, float]:
 
 
 @contextmanager
-def knocked_out(embeddings: FusionEmbeddings, names: Collection[str]) -> Iterator[None]:
-    """Meanwhile these channels add nothing. Without `char`, tokens that have no features keep their embeddings."""
+def knocked_out(embeddings: FusionEmbeddings, names: Collection[str], to_mean: bool = False) -> Iterator[None]:
+    """Meanwhile these channels add nothing. Without `char`, tokens that have no features keep their embeddings.
+
+    A channel also learns a vector that it adds to all characters alike, which the model misses though it says
+    nothing of any. With `to_mean`, each character gets the channel's mean, so only what tells them apart is lost.
+    """
     if unknown := [name for name in names if name not in channel_names(embeddings)]:
         raise InputError(f"The model has no {unknown[0]!r} channel. It has {', '.join(channel_names(embeddings))}.")
-    channels = zip(embeddings.channels, embeddings.feature_channels(), strict=True)
-    weights = [channel.projection.weight.detach() for name, channel in channels if name in names]
-    had_char, originals = embeddings.has_char, [weight.clone() for weight in weights]
-    embeddings.has_char = had_char and "char" not in names
-    for weight in weights:
-        weight.zero_()
-    try:
+    ids = han_ids(embeddings)
+    with ExitStack() as undo:
+
+        def replace(module: nn.Module, name: str, value: object) -> None:
+            undo.callback(setattr, module, name, getattr(module, name, ()))
+            setattr(module, name, value)
+
+        with torch.no_grad():
+            for name, channel in zip(embeddings.channels, embeddings.feature_channels(), strict=True):
+                if name in names:
+                    mean = channel(ids[channel.indexed_by]).float().mean(dim=0) * to_mean
+                    replace(channel, "fixed", mean * (channel.table.amax(dim=1, keepdim=True) > 0))
+            if "char" in names and to_mean:  # a copy, as the output layer may share the table
+                table = embeddings.word_embeddings.weight.clone()
+                table[ids[TOKEN]] = table[ids[TOKEN]].mean(dim=0)
+                replace(embeddings, "word_embeddings", nn.Embedding.from_pretrained(table))
+            elif "char" in names:
+                replace(embeddings, "has_char", False)
+        replace(embeddings, "left_out", tuple(names))
         yield
-    finally:
-        embeddings.has_char = had_char
-        for weight, original in zip(weights, originals):
-            weight.copy_(original)

@@ -10,6 +10,7 @@ from stylebert.settings.base import (
     Data,
     Length,
     Name,
+    Names,
     Seed,
     Settings,
     SeveralData,
@@ -70,6 +71,10 @@ class EvaluateSettings(ModelSettings, ColumnSettings):
     )
     seed: Seed = setting(0, "fixes the typos")
     max_length: Length = setting(128, "the example length, for a pretrained model")
+    without: Names | None = setting(None, "knock these channels out of the model, like pinyin,wubi")
+    by_channel: bool = setting(
+        False, "also report what each channel is worth, overall and on rare, unknown and polyphonic characters"
+    )
 
 
 class PredictorSettings(ModelSettings):
@@ -95,6 +100,7 @@ class ExportSettings(Settings):
 class AblateSettings(Settings):
     out: Name = setting(..., "the study's folder; the same command again resumes it")
     dry_run: bool = setting(False, "check the study and estimate its time")
+    jobs: Count | None = setting(None, "how many runs at once; small models can share a GPU (default: one a GPU)")
 
 
 class InspectSettings(MaskingSettings, LexiconSettings):
@@ -103,6 +109,9 @@ class InspectSettings(MaskingSettings, LexiconSettings):
     model: Name | None = setting(None, "use this model's vocabulary and lexicon (default: build them from the text)")
     mask: bool = setting(False, "also show what pretraining would show the model")
     seed: Seed = setting(0, "fixes the masks")
+    neighbours: Count | None = setting(
+        None, "with --model, each channel's share of a character's embedding, and this many nearest characters in it"
+    )
     as_json: bool = Field(False, alias="json", description="print a JSON line for each text")
 
 

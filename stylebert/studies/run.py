@@ -1,66 +1,113 @@
 """Running a study."""
 
-import dataclasses
-import multiprocessing
-import os
-import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+import xxhash
 
 from stylebert.console import log
-from stylebert.corpus.prepare import exit_with_parent, prepare_corpus
+from stylebert.corpus.prepare import prepare_corpus
 from stylebert.corpus.stored import is_one_prepared
+from stylebert.errors import InputError
 from stylebert.files import read_stored_json, write_json
-from stylebert.finetuning.plan import plan_finetuning
-from stylebert.finetuning.run import finetune
 from stylebert.folders import claim, json_keys, keep_unpublished
-from stylebert.inference.evaluate import evaluate
-from stylebert.pretraining.run import pretrain
 from stylebert.pretraining.start import describe_model
-from stylebert.registry import LOADED_PLUGINS, load_plugin
 from stylebert.settings.commands import AblateSettings
 from stylebert.settings.signatures import takes
-from stylebert.settings.training import PretrainSettings, TrainSettings
-from stylebert.studies.report import write_reports
-from stylebert.studies.statistics import summarize
-from stylebert.studies.study import Run, Study, finetuning_options, folder_name, plan
+from stylebert.settings.training import PretrainSettings
+from stylebert.studies.estimate import estimate
+from stylebert.studies.plan import Downstream, Plan, blaming, plan_study
+from stylebert.studies.report import RESULTS_FILE, notes, write_reports
+from stylebert.studies.schedule import Schedule
+from stylebert.studies.statistics import Summary, summarize
+from stylebert.studies.study import Options, Study, folder_name
+from stylebert.studies.workers import work_through
+from stylebert.tasks import TASKS
+from stylebert.tasks.base import finetune_settings
+from stylebert.tasks.reading import Labelled
+from stylebert.training.models import apply_settings, load_config
 from stylebert.training.run_folder import RESULT_FILE
 
 FORMAT_VERSION = 2
 STUDY_FILE = "study.json"
-TRIAL_STEPS = 20
+SECONDS_BETWEEN_REPORTS = 30
 
 
 @takes(AblateSettings)
 def ablate(study: str | Path, config: str | Path | None = None, **options: Any) -> dict[str, Any]:
     """Runs a study file, or resumes it. Returns the path of the report, and the rows of its table."""
     settings, described = AblateSettings.resolve(config, **options), Study.resolve(study)
-    out = Path(settings.out)
-    runs = plan(described, Path(study), out)
-    for run in runs:
-        describe_model(PretrainSettings.resolve(**run.pretraining))
+    out, devices = Path(settings.out), max(torch.cuda.device_count(), 1)
+    plan = plan_study(described, Path(study), out)
+    with blaming(str(study)):
+        _check_models(plan)
+        _check_files(plan)
+    if (processes := settings.jobs or devices) > devices and _follows_the_clock(plan):
+        raise InputError("Runs that share a device would not get equal `minutes` of it. Leave --jobs out.")
     with claim(out, _is_study):
         keep_unpublished(out, ["data/", "runs/", ".*/"])
-        runs = _record_study(out, described, runs)
-        data = _prepare_once(PretrainSettings.resolve(**runs[0].pretraining), out / "data")
-        runs = [dataclasses.replace(run, pretraining=run.pretraining | data) for run in runs]
-        devices = max(torch.cuda.device_count(), 1)
+        _record_study(plan)
+        _prepare_corpora(plan)
         if settings.dry_run:
-            one_seed = sum(_estimate_seconds(run, out) for run in runs if run.seed == described.seeds[0])
-            return {
-                "runs": len(runs),
-                "devices": devices,
-                "estimated_minutes": round(one_seed * len(described.seeds) / devices / 60, 1),
-            }
-        summary = summarize(described, _execute_all(runs, devices))
-        write_reports(out, summary)
+            return estimate(plan, min(devices, processes))
+        summary = _run(plan, processes)
+    for note in notes(summary):
+        log.warning(note)
     return {"report": str(out / "report.html"), "rows": summary["rows"]}
+
+
+def _run(plan: Plan, processes: int) -> Summary:
+    """A long study can be read from its first seed on: the report is written again as more are complete."""
+
+    def report(schedule: Schedule) -> Summary:
+        seeds = schedule.complete_seeds()
+        summary = summarize(plan.study, plan.equal, [run for run in schedule.runs if run["seed"] in seeds])
+        write_reports(plan.out, summary)
+        return summary
+
+    results, written = plan.out / RESULTS_FILE, time.monotonic()
+    reported = len(read_stored_json(results)["seeds"]) if "seeds" in json_keys(results) else 0
+    for schedule in work_through(plan, processes):
+        is_due = schedule.ready and time.monotonic() > written + SECONDS_BETWEEN_REPORTS
+        if is_due and len(schedule.complete_seeds()) > reported:
+            reported, written = len(report(schedule)["seeds"]), time.monotonic()
+    return report(schedule)
+
+
+def _follows_the_clock(plan: Plan) -> bool:
+    tasks = [task for variant in plan.variants for task in variant.tasks.values()]
+    return plan.equal == "time" or any((task.options | task.points[0]).get("minutes") for task in tasks)
+
+
+def _check_models(plan: Plan) -> None:
+    for variant in plan.variants:
+        with blaming(f"variant {variant.name!r}"):
+            for point in variant.points:
+                describe_model(PretrainSettings.resolve(**(variant.pretraining or {}) | point, out=""))
+            for task in variant.tasks.values() if variant.pretraining is None else ():
+                for point in task.points:
+                    chosen = finetune_settings(TASKS[task.task]).resolve(**task.options | point, out="")
+                    apply_settings(load_config(chosen.model), chosen)
+
+
+def _check_files(plan: Plan) -> None:
+    """Reads them all now, as a fault in a test file would otherwise show only after the training."""
+    for name, task in plan.variants[0].tasks.items():
+        with blaming(f"task {name!r}"):
+            _read_files(task)
+
+
+def _read_files(downstream: Downstream) -> None:
+    kind = TASKS[downstream.task]
+    settings = finetune_settings(kind).resolve(**downstream.options | {"model": "", "out": ""})
+    task = kind(kind.Settings(**{name: getattr(settings, name) for name in kind.Settings.flags()}))
+    Labelled.read(task, settings.train, settings, fit=True)
+    if settings.dev is not None:
+        Labelled.read(task, settings.dev)
+    for file in downstream.protocol.test.values():
+        Labelled.read(task, file).warn()
 
 
 def _is_study(folder: Path) -> bool:
@@ -68,28 +115,51 @@ def _is_study(folder: Path) -> bool:
     return {"format_version", "task_folder"} <= keys or (keys == {"title"} and (folder / "data").is_dir())
 
 
-def _record_study(out: Path, study: Study, runs: list[Run]) -> list[Run]:
+def _record_study(plan: Plan) -> None:
     """Format 1 fine-tuned with other defaults and dev rows. Its scores stand, but cannot be compared with new ones."""
-    path = out / STUDY_FILE
+    path, study = plan.out / STUDY_FILE, plan.study
     stored = read_stored_json(path, FORMAT_VERSION) if path.exists() else {"task_folder": "tasks"}
     if "task_folder" not in stored:
-        folders = [run.folder / "tasks" / folder_name(name) for run in runs for name in run.tasks]
-        if folders and all((folder / RESULT_FILE).exists() for folder in folders):
-            return runs
-        if is_mixed := any(out.glob("runs/*/*/tasks")):
+        tasks = [(variant, name, task) for variant in plan.variants for name, task in variant.tasks.items()]
+        is_as_it_was = not study.tune and not any(task.points[0] or task.protocol.folds for *_, task in tasks)
+        results = [
+            plan.folder(variant.name) / f"seed-{seed}" / "tasks" / folder_name(name) / RESULT_FILE
+            for variant, name, _ in tasks
+            for seed in study.seeds
+        ]
+        if results and is_as_it_was and all(result.exists() for result in results):
+            return
+        if is_mixed := any(plan.out.glob("runs/*/*/tasks")):
             log.warning(
-                f"{out} was begun with other fine-tuning defaults. Every variant is fine-tuned anew, in tasks-2."
+                f"{plan.out} was begun with other fine-tuning defaults. Every variant is fine-tuned anew, in tasks-2."
             )
         stored = {"task_folder": "tasks-2" if is_mixed else "tasks"}
     write_json(path, stored | {"format_version": FORMAT_VERSION, "title": study.title})
-    return [dataclasses.replace(run, task_folder=stored["task_folder"]) for run in runs]
+    plan.task_folder = stored["task_folder"]
 
 
-def _prepare_once(settings: PretrainSettings, folder: Path) -> dict[str, Any]:
+def _prepare_corpora(plan: Plan) -> None:
+    """Once for each model that supplies a vocabulary. Each point of a grid then reads the prepared data."""
+    prepared: dict[str | None, Options] = {}
+    for variant in (variant for variant in plan.variants if variant.pretraining is not None):
+        settings = PretrainSettings.resolve(**variant.pretraining or {}, out="")
+        if (model := settings.init or settings.vocabulary) not in prepared:
+            prepared[model] = _prepare(settings, model, _data_folder(plan.out / "data", model))
+        variant.pretraining = (variant.pretraining or {}) | prepared[model]
+
+
+def _data_folder(data: Path, model: str | None) -> Path:
+    """The first vocabulary has `data` itself, and any other a folder in it."""
+    manifest = data / "corpus" / "corpus.json"
+    if not manifest.exists() or read_stored_json(manifest)["options"]["model"] == model:
+        return data
+    return data / xxhash.xxh32_hexdigest(str(model).encode())
+
+
+def _prepare(settings: PretrainSettings, model: str | None, folder: Path) -> Options:
     """The settings that make a run read the study's prepared data."""
     # Beside a corpus that is already prepared, these stay, and the run refuses them.
-    changes: dict[str, Any] = {} if is_one_prepared(settings.corpus) else {"words": None, "readings": None}
-    model = settings.init or settings.vocabulary
+    changes: Options = {} if is_one_prepared(settings.corpus) else {"words": None, "readings": None}
     for role in ("corpus", "dev"):
         if sources := getattr(settings, role):
             if not is_one_prepared(sources):
@@ -97,61 +167,3 @@ def _prepare_once(settings: PretrainSettings, folder: Path) -> dict[str, Any]:
                 sources = [str(folder / role)]
             changes[role], model = sources, sources[0]
     return changes
-
-
-def _execute(run: Run) -> dict[str, Any]:
-    """Each part resumes, and returns at once if it has finished."""
-    log.info(f"\n{run.variant}, seed {run.seed}")
-    pretrained = pretrain(**run.pretraining)
-    scores = {}
-    for name, options in run.tasks.items():
-        out = run.folder / run.task_folder / folder_name(name)
-        result = finetune(
-            options["task"], **finetuning_options(options), model=run.pretraining["out"], out=out, seed=run.seed
-        )
-        metric = result.get("metric", "f1")
-        scores[f"{name} {metric}"] = (evaluate(model=out, data=options["test"]) if "test" in options else result)[
-            metric
-        ]
-    return {"variant": run.variant, "seed": run.seed, **pretrained, "tasks": scores}
-
-
-def _take_device(free: Any, plugins: list[str]) -> None:
-    os.environ["CUDA_VISIBLE_DEVICES"] = free.get()
-    exit_with_parent()
-    for plugin in plugins:
-        load_plugin(plugin)
-
-
-def _execute_all(runs: list[Run], devices: int) -> list[dict[str, Any]]:
-    """A process for each GPU. One run already keeps all the cores of a CPU busy."""
-    if devices == 1:
-        return [_execute(run) for run in runs]
-    context = multiprocessing.get_context("spawn")
-    free = context.Queue()
-    for device in os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(devices)))).split(","):
-        free.put(device)
-    with ProcessPoolExecutor(devices, context, _take_device, (free, LOADED_PLUGINS)) as pool:
-        return list(pool.map(_execute, runs))
-
-
-def _estimate_seconds(run: Run, out: Path) -> float:
-    """From a few real steps of each part. Evaluation and saving are counted once for each."""
-
-    def extrapolate(planned: TrainSettings, train: Callable[..., dict[str, Any]], options: dict[str, Any]) -> float:
-        started = time.perf_counter()
-        trial = train(**options | {"steps": TRIAL_STEPS})
-        if not trial["steps"]:
-            return time.perf_counter() - started
-        steps = min(filter(None, [planned.steps, planned.epochs and planned.epochs * trial["steps_per_epoch"]]))
-        per_step = trial["tokens"] / trial["tokens_per_second"] / trial["steps"]
-        return time.perf_counter() - started + (steps - trial["steps"]) * per_step
-
-    with tempfile.TemporaryDirectory(dir=out, prefix=".") as scratch:
-        model = Path(scratch, "pretrain")
-        seconds = extrapolate(PretrainSettings.resolve(**run.pretraining), pretrain, run.pretraining | {"out": model})
-        for name, options in run.tasks.items():
-            own = finetuning_options(options) | {"model": model, "out": Path(scratch, "tasks", folder_name(name))}
-            planned = plan_finetuning(options["task"], **own).settings
-            seconds += extrapolate(planned, partial(finetune, options["task"]), own)
-        return seconds

@@ -1,102 +1,122 @@
-"""A study file, and the runs that it stands for."""
+"""What a study file may say."""
 
 import re
-from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from stylebert.errors import InputError
-from stylebert.settings.base import Settings, given_values, read_yaml
-from stylebert.settings.training import PretrainSettings
-from stylebert.tasks import TASKS
-from stylebert.tasks.base import finetune_settings
+from stylebert.settings.base import Name, Seed, Settings
 
-# Variants share these, so that they see the same tokens in the same order and are scored on the same ones.
-SHARED = frozenset(
-    {"corpus", "dev", "text_field", "documents", "words", "readings", "init", "vocabulary"}
-    | {"steps", "epochs", "batch_size", "max_length"}
-)
-_SET_BY_STUDY = frozenset({"out", "seed", "minutes", "model"})
-
-
-class Study(Settings):
-    title: str = "Ablation study"
-    base: dict[str, Any]  # pretraining settings; `recipe` names a YAML file of them
-    variants: Annotated[dict[str, dict[str, Any] | None], Field(min_length=1)]
-    control: str | None = None  # the first variant by default
-    seeds: Annotated[list[int], Field(min_length=1)] = [0, 1, 2]
-    tasks: dict[str, dict[str, Any]] = {}  # fine-tuning settings, with `task` and optionally `recipe` and `test`
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        self.fill_none(control=next(iter(self.variants)))
-        if self.control not in self.variants:
-            raise ValueError(f"control is {self.control!r}, which is not one of the variants.")
-        if len(set(self.seeds)) < len(self.seeds):
-            raise ValueError("a seed is listed twice.")
-        for names in (self.variants, self.tasks):
-            if len({folder_name(name) for name in names}) < len(names):
-                raise ValueError("two names differ only in case or punctuation. Rename one.")
-        for name, options in {**self.variants, **self.tasks, "base": self.base}.items():
-            if fixed := sorted(_SET_BY_STUDY & {key for key, value in (options or {}).items() if value is not None}):
-                raise ValueError(f"{name} sets {fixed[0]}. A study sets that itself, and counts its budget in steps.")
-        for name, options in self.variants.items():
-            if shared := sorted(SHARED & (options or {}).keys()):
-                raise ValueError(
-                    f"the variant {name!r} sets {shared[0]}, so it would not see the same data. Set it in base."
-                )
-        return self
-
-
-@dataclass(frozen=True)
-class Run:
-    """One variant and seed: its pretraining, then each task."""
-
-    variant: str
-    seed: int
-    folder: Path
-    pretraining: dict[str, Any]
-    tasks: dict[str, dict[str, Any]]
-    task_folder: str = "tasks"
+Options = dict[str, Any]
+FINETUNE = "finetune"  # holds the fine-tuning settings, where the others are for pretraining
 
 
 def folder_name(name: str) -> str:
     return re.sub(r"[^\w+]+", "-", name.lower()).strip("-") or "unnamed"
 
 
-def _with_recipe(options: dict[str, Any], study_file: Path) -> dict[str, Any]:
-    recipe = given_values(read_yaml(study_file.parent / str(options["recipe"]))) if "recipe" in options else {}
-    return recipe | {name: value for name, value in options.items() if name != "recipe"}
+def expand(grid: Options) -> list[Options]:
+    """Every combination of the listed values. An empty grid has one, which sets nothing."""
+    axes = {}
+    for name, values in grid.items():
+        axes[name] = expand(values) if name == FINETUNE and isinstance(values, dict) else values
+        if not isinstance(axes[name], list) or not axes[name]:
+            raise ValueError(f"list the values of {name} to try, like [a, b]")
+    return [dict(zip(axes, values)) for values in product(*axes.values())]
 
 
-def plan(study: Study, study_file: Path, out: Path) -> list[Run]:
-    """Every run, seed by seed. All their settings are checked before any starts."""
-    base = _with_recipe(study.base, study_file)
-    tasks = {name: _with_recipe(options, study_file) for name, options in study.tasks.items()}
-    runs = []
-    try:
-        for name, options in tasks.items():
-            where = f"task {name!r}"
-            if options.get("task") not in TASKS:
-                raise InputError(f"give `task`, one of {', '.join(TASKS)}.")
-            chosen = finetune_settings(TASKS[options["task"]]).resolve(**finetuning_options(options), model="", out="")
-            if not (chosen.dev or chosen.dev_share or "test" in options):
-                raise InputError("with dev_share 0 there is nothing to score. Give `test`.")
-        where = "base"
-        shared = PretrainSettings.resolve(**base | {"out": ""}).model_dump(include=set(SHARED))
-        for seed in study.seeds:
-            for name, changes in study.variants.items():
-                where, folder = f"variant {name!r}", out / "runs" / folder_name(name) / f"seed-{seed}"
-                options = base | _with_recipe(changes or {}, study_file) | shared
-                options |= {"seed": seed, "out": str(folder / "pretrain"), "minutes": None}
-                PretrainSettings.resolve(**options)
-                runs.append(Run(name, seed, folder, options, tasks))
-    except InputError as error:
-        raise InputError(f"{study_file}: {where}: {error}") from None
-    return runs
+def describe(point: Options) -> str:
+    """As in `channels=char+pinyin, epochs=3`."""
+
+    def spelt(value: Any) -> str:
+        return "+".join(map(str, value)) if isinstance(value, list) else str(value)
+
+    return ", ".join(describe(v) if name == FINETUNE else f"{name}={spelt(v)}" for name, v in point.items())
 
 
-def finetuning_options(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if name not in ("task", "test")}
+def merged(options: Options, changes: Options) -> Options:
+    both = {FINETUNE: options[FINETUNE] | changes[FINETUNE]} if FINETUNE in options.keys() & changes.keys() else {}
+    return options | changes | both
+
+
+def _checked_grid(grid: Any) -> Any:
+    if isinstance(grid, dict):
+        expand(grid)
+    return grid
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _named_files(files: Any) -> Any:
+    """One file needs no name. Several are named by their stems or, if two share one, by their paths."""
+    if not isinstance(files, list):
+        return files if isinstance(files, dict) else {} if files is None else {"": files}
+    stems = [Path(str(file)).stem for file in files]
+    return dict(zip(stems if len(set(stems)) == len(stems) else map(str, files), files))
+
+
+Grid = Annotated[Options, BeforeValidator(_checked_grid)]
+Rates = Annotated[list[Annotated[float, Field(gt=0, lt=1)]], BeforeValidator(_listed)]
+
+
+class Protocol(Settings):
+    """The keys of a task that say how it is tuned and scored. Its other keys are fine-tuning settings."""
+
+    test: Annotated[dict[str, Name], BeforeValidator(_named_files)] = {}
+    noise: dict[Literal["sound", "shape"], Rates] = {}  # the shares of characters to mistype, each scored by itself
+    folds: Annotated[int, Field(ge=2)] | None = None
+    tune: Grid = {}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.folds and self.test:
+            raise ValueError("with `folds`, each fold is the test data in turn. Leave `test` out.")
+        return self
+
+
+class Study(Settings):
+    title: str = "Ablation study"
+    base: Options | None = None  # pretraining settings; `recipe` names a YAML file of them
+    finetune: Options = {}  # what all tasks have in common
+    variants: dict[str, Options | None] = {}
+    grid: Grid = {}  # each combination is a variant, or one of each listed variant
+    tune: Grid = {}  # each variant takes the combination that is best on dev data
+    control: str | None = None  # the first variant by default
+    seeds: Annotated[list[Seed], Field(min_length=1)] = [0, 1, 2]
+    equal: Literal["tokens", "steps", "time"] | None = None  # what pretraining gives every variant alike
+    tasks: dict[str, Options] = {}  # fine-tuning settings, with `task` and optionally `recipe` and a `Protocol`
+
+    def all_variants(self) -> list[tuple[str, Options]]:
+        return [
+            (", ".join(filter(None, [name, describe(point)])), merged(options or {}, point))
+            for name, options in (self.variants or {"": {}}).items()
+            for point in expand(self.grid)
+        ]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not (self.variants or self.grid):
+            raise ValueError("a study needs `variants`, or a `grid` of settings to make them from.")
+        if self.base is None and not self.tasks:
+            raise ValueError("a study needs `base` to pretrain, `tasks` to fine-tune, or both.")
+        if self.base is None and self.equal:
+            raise ValueError("`equal` is about pretraining, and there is no `base`. Give the tasks a budget instead.")
+        for name, options in self.variants.items():
+            if not isinstance((options or {}).get(FINETUNE, {}), dict):
+                raise ValueError(f"in the variant {name!r}, `finetune` must hold settings, like {{epochs: 3}}.")
+            if twice := sorted((options or {}).keys() & self.grid.keys() - {FINETUNE}):
+                raise ValueError(f"{twice[0]} is set both by the variant {name!r} and by the grid. Remove one.")
+        variants = [name for name, _ in self.all_variants()]
+        self.fill_none(control=variants[0])
+        if self.control not in variants:
+            raise ValueError(f"control is {self.control!r}, which is not one of the variants: {'; '.join(variants)}.")
+        if len(set(self.seeds)) < len(self.seeds):
+            raise ValueError("a seed is listed twice.")
+        for names in (variants, list(self.tasks)):
+            if len({folder_name(name) for name in names}) < len(names):
+                raise ValueError("two names differ only in case or punctuation. Rename one.")
+        return self

@@ -1,43 +1,39 @@
 import csv
 import json
+import signal
+import subprocess
+import time
 from pathlib import Path
 
 import pytest
 import yaml
-from conftest import SAMPLE, write
-from scipy import stats
+from conftest import COMMAND, SAMPLE, write
 
-from stylebert import Predictor, ablate, load_plugin, pretrain
+from stylebert import Predictor, ablate, evaluate, load_plugin, pretrain
 from stylebert.corpus.stored import token_counts
 from stylebert.files import resource
 from stylebert.pretraining.start import build_model, describe_model
 from stylebert.settings.training import PretrainSettings
-from stylebert.studies.run import _execute_all
-from stylebert.studies.statistics import compare
-from stylebert.studies.study import Study, plan
+from stylebert.studies.folds import Fold
 
 AWKWARD = "=<b>all & $four$</b>"
 FONT = Path("/usr/share/fonts/truetype/arphic/ukai.ttc")
+REVIEWS = {"task": "classify", "train": str(resource("reviews.csv"))}
 STUDY = {
     "base": {"corpus": str(SAMPLE), "size": "tiny", "steps": 4, "eval_every": 2, "max_length": 32},
     "variants": {"char": {"channels": ["char"]}, AWKWARD: None},
     "seeds": [0, 1],
-    "tasks": {"reviews": {"task": "classify", "train": str(resource("reviews.csv")), "epochs": 1}},
+    "tasks": {"reviews": REVIEWS | {"epochs": 1}},
 }
 
 
-def test_the_interval_is_the_paired_t_tests():
-    values, control = [1.0, 2.5, 2.9], [1.2, 2.6, 3.5]
-    result = compare(values, control)
-    assert (result["low"], result["high"]) == pytest.approx(
-        tuple(stats.ttest_rel(values, control).confidence_interval())
-    )
-    assert compare([1.0], [2.0]) == {"mean": 1.0, "spread": None, "difference": -1.0, "low": None, "high": None}
+def saved(folder, **study):
+    return write(folder / "study.yaml", yaml.safe_dump(study, sort_keys=False))
 
 
 @pytest.mark.slow
 def test_a_study_runs_reports_and_resumes(cli, tmp_path):
-    study, out = write(tmp_path / "study.yaml", yaml.safe_dump(STUDY, sort_keys=False)), tmp_path / "out"
+    study, out = saved(tmp_path, **STUDY), tmp_path / "out"
     assert cli("ablate", study, "--out", out, "--dry-run")[0]["runs"] == 4
     assert not (out / "runs").exists()
     (result,) = cli("ablate", study, "--out", out)
@@ -48,9 +44,8 @@ def test_a_study_runs_reports_and_resumes(cli, tmp_path):
     expected = (runs[1]["loss"] + runs[3]["loss"] - runs[0]["loss"] - runs[2]["loss"]) / 2
     assert result["rows"][1]["metrics"]["loss"]["difference"] == pytest.approx(expected)
     assert "reviews accuracy" in result["rows"][0]["metrics"]
-    assert ablate(study, out=out) == result
 
-    assert "<b>" not in (out / "report.html").read_text() + (out / "table.md").read_text()
+    assert "<b>all" not in (out / "report.html").read_text() + (out / "table.md").read_text()
     assert r"all \& \$four\$" in (out / "table.tex").read_text()
     with (out / "results.csv").open(encoding="utf-8-sig") as file:
         assert {row["variant"] for row in csv.DictReader(file)} == {"char", f"'{AWKWARD}"}
@@ -75,26 +70,73 @@ class Meeting(MaskedObjective):
 
 
 @pytest.mark.slow
-def test_runs_on_several_devices_overlap_and_load_the_plugins(prepared, tmp_path):
+def test_several_jobs_overlap_and_load_the_plugins(prepared, tmp_path):
     load_plugin(write(tmp_path / "meeting.py", MEETING))
     base = STUDY["base"] | {"corpus": str(prepared), "device": "cpu", "objective": "meeting"}
-    study = Study.resolve(base=base, variants={"a": None}, seeds=[3, 4])
-    assert [run["seed"] for run in _execute_all(plan(study, tmp_path, tmp_path), devices=2)] == [3, 4]
+    study = saved(tmp_path, base=base, variants={"a": None}, seeds=[3, 4])
+    assert ablate(study, out=tmp_path / "out", jobs=2)["rows"][0]["metrics"]["loss"]["spread"] > 0
     assert len(list(tmp_path.glob("arrived-*"))) == 2
 
 
-@pytest.mark.parametrize(
-    ("changes", "message"), [({"steps": 9}, "same data"), ({"chanels": "char"}, "variant 'b': unknown setting")]
-)
-def test_a_bad_variant_is_refused_before_any_run(cli, tmp_path, changes, message):
-    study = write(tmp_path / "study.yaml", yaml.safe_dump(STUDY | {"variants": {"a": None, "b": changes}}))
-    assert message in cli("ablate", study, "--out", tmp_path / "out", fails=True)
-    assert not (tmp_path / "out").exists()
+@pytest.mark.slow
+def test_finished_models_are_tuned_and_compared_and_survive_a_kill(bert_folder, pretrained, tmp_path):
+    study = saved(
+        tmp_path,
+        variants={"bert": {"model": str(bert_folder), "channels": ["char"]}, "own": {"model": str(pretrained)}},
+        finetune={"steps": 2},
+        seeds=[0, 1],
+        tasks={
+            "reviews": REVIEWS | {"test": REVIEWS["train"], "noise": {"sound": 0.3}, "tune": {"clip": [1, 1e-9]}},
+            "relations": {"task": "relation", "train": str(resource("relations.csv"))},
+        },
+    )
+    out = tmp_path / "out"
+    with subprocess.Popen([*COMMAND, "ablate", study, "--out", out], stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and not (out / "runs/own").exists():
+            time.sleep(0.02)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    before = {path: path.stat().st_mtime_ns for path in out.glob("runs/bert/*/*/*/model.safetensors")}
+    _, own = ablate(study, out=out)["rows"]
+    assert len(before) == 3 and before == {path: path.stat().st_mtime_ns for path in before}
+
+    assert list(own["metrics"]) == ["reviews accuracy", "reviews accuracy, 30% sound typos", "relations f1"]
+    assert all(metric["low"] < metric["difference"] < metric["high"] for metric in own["metrics"].values())
+    run = json.loads((out / "results.json").read_text())["runs"][-1]
+    (tuned,) = run["tuning"]
+    assert tuned["chosen"] == max(tuned["trials"], key=lambda trial: trial["dev"])["settings"]
+    (folder,) = out.glob("runs/own/seed-1/tasks/reviews@*")
+    assert yaml.safe_load((folder / "recipe.yaml").read_text())["clip"] == tuned["chosen"]["clip"]
+    direct = evaluate(model=folder, data=REVIEWS["train"], typos=0.3, typo_kinds="sound")
+    assert list(run["tasks"].values())[:2] == [direct["accuracy"], direct["sound_typos"]["accuracy"]]
+    assert len(list(out.glob("runs/*/*/*/reviews@*/study-scores.json"))) == 4  # a setting that lost saw no test row
+    page = (out / "report.html").read_text()
+    assert "inconclusive" in page and "Scores on relations are a little high" in page
 
 
-def test_the_shipped_study_is_valid(tmp_path):
-    path = Path(__file__).parents[2] / "finetune" / "channels-study.yaml"
-    assert len(plan(Study.resolve(path), path, tmp_path)) == 24
+def test_folds_score_every_row_once_and_a_rate_that_diverges_is_passed_over(bert_folder, tmp_path):
+    task = REVIEWS | {"model": str(bert_folder), "channels": "char", "steps": 2, "folds": 2, "warmup": 0}
+    study = saved(tmp_path, variants={"a": None}, seeds=[0], tune={"learning_rate": [1e30, 1e-3]}, tasks={"t": task})
+    (row,) = ablate(study, out=tmp_path / "out")["rows"]
+    tuning = json.loads((tmp_path / "out/results.json").read_text())["runs"][0]["tuning"]
+    assert [(entry["fold"], entry["trials"][0]["dev"]) for entry in tuning] == [(1, None), (2, None)]
+    folders = sorted(path.parent for path in (tmp_path / "out").rglob("result.json"))
+    scores = [evaluate(model=path, data=Fold(n, 2).rows(task["train"])) for n, path in enumerate(folders)]
+    assert [score["examples"] for score in scores] == [40, 40]
+    assert row["metrics"]["t accuracy"]["mean"] == pytest.approx(sum(score["accuracy"] for score in scores) / 2)
+    assert all(json.loads((path / "result.json").read_text())["train_rows"] == 36 for path in folders)
+
+
+def test_variants_start_from_other_models_at_equal_time(bert_folder, tmp_path):
+    write(tmp_path / "continue.yaml", f"init: {bert_folder}\nepochs: 3")
+    base = {"corpus": str(SAMPLE), "size": "tiny", "minutes": 0.002, "max_length": 32, "channels": "char"}
+    study = saved(tmp_path, base=base, variants={"new": None, "warm": {"recipe": "continue.yaml"}}, seeds=[0])
+    _, warm = ablate(study, out=tmp_path / "out")["rows"]
+    assert Predictor(tmp_path / "out/runs/warm/seed-0/pretrain").config.hidden_size == 32
+    assert warm["metrics"]["loss"]["difference"] is None  # the two vocabularies differ
+    runs = json.loads((tmp_path / "out/results.json").read_text())["runs"]
+    assert all(run["evaluations"][-1]["seconds"] >= 0.12 for run in runs)
+    assert "equal time" in (tmp_path / "out/table.md").read_text()
 
 
 @pytest.mark.skipif(not FONT.exists(), reason="needs Debian's fonts-arphic-ukai")
