@@ -192,13 +192,15 @@ def finetune(
     separator: str | None = None,
     max_length: int = ...,
     seed: int = 0,
-    multi_label: bool | None = None,
-    skip_labels: str | Sequence[str] | None = None,
-    decimal_labels: bool = False,
     pooling: Literal["pooler", "cls", "mean", "max"] = ...,
     layer: int = -1,
     head: Literal["linear", "mlp"] = "linear",
     freeze_encoder: bool = False,
+    threshold: float | None = None,
+    class_weights: Mapping[str, float] | str | None = None,
+    multi_label: bool | None = None,
+    skip_labels: str | Sequence[str] | None = None,
+    decimal_labels: bool = False,
     words: str | Path | None = None,
     readings: str | Path | None = None,
     steps: int | None = None,
@@ -235,6 +237,9 @@ def finetune(
     log_every: int = 20,
     dev: Data | None = None,
     dev_share: float = 0.1,
+    metric: str | None = None,
+    seeds: str | Sequence[str] | None = None,
+    adversarial: float = 0.0,
     patience: int = ...,
     typos: float = 0.0,
     hide: float = ...,
@@ -245,15 +250,14 @@ def finetune(
     pairs: Literal["sentences", "window"] = "sentences",
     window: int = 44,
     max_answer_length: int | None = ...,
-    entities: Literal["markers", "segments"] = "markers",
     no_relation: str | None = None,
+    entities: Literal["markers", "segments"] = "markers",
     partial_labels: bool | None = None,
-    threshold: float | None = None,
 ) -> dict[str, Any]:
     """Fine-tunes a model on labelled data, or resumes. Returns the dev scores, and `failure` if it learnt nothing.
 
-    `task` is classify, relation, triples, nsp, ner, qa or one that you registered. The options from `multi_label` on
-    belong to one task each, as `stylebert finetune TASK --help` shows.
+    `task` is classify, regress, relation, triples, nsp, ner, qa or one that you registered. The options from
+    `pooling` on belong to one task each, as `stylebert finetune TASK --help` shows.
 
     Args:
         config: a YAML file of these options, which the arguments override
@@ -264,13 +268,17 @@ def finetune(
         separator: what stands between columns, such as tab, space or '##' (default: found in the file)
         max_length: most tokens in an example (default: by the model and the data)
         seed: fixes initial weights, data order, masks and dropout (default: 0)
-        multi_label: a row has a list of labels, or labels joined by , ; | # (default: detect)
-        skip_labels: labels that mean `not labelled` (default: - among NLI labels)
-        decimal_labels: labels such as 0.5 and 4.2 are classes, not scores
         pooling: how the tokens become one vector (default: by the model and the data)
         layer: the layer that is pooled: 0 is the embedding and -1 the last (default: -1)
         head: one layer or two (default: linear)
         freeze_encoder: train only the head, on features computed once
+        threshold: the probability that a triple, or one of several labels, needs (default: the best on the dev
+            data)
+        class_weights: balanced makes all labels count alike, and sqrt goes half the way; or give your own, like
+            LABEL=5
+        multi_label: a row has a list of labels, or labels joined by , ; | # (default: detect)
+        skip_labels: labels that mean `not labelled` (default: - among NLI labels)
+        decimal_labels: labels such as 0.5 and 4.2 are classes, not scores
         words: extra words, in jieba's dictionary format
         readings: readings that override the lexicon's, as lines like `银行 yin2 hang2`
         steps: stop after this many optimiser steps
@@ -310,6 +318,10 @@ def finetune(
         log_every: steps between TensorBoard records (default: 20)
         dev: picks the best epoch (default: split off --dev-share of --train)
         dev_share: of --train, when there is no --dev; 0 trains on all and keeps the last epoch (default: 0.1)
+        metric: the dev score that picks the best epoch, such as macro_f1 (default: by task)
+        seeds: train once for each of these, like 0,1,2, and report the mean and spread
+        adversarial: also train on each row with its token vectors pushed the worst way, by this share of one
+            vector's length (default: 0.0)
         patience: stop after this many epochs without a better dev score (default: by the model and the data)
         typos: the share of training characters swapped for sound-alikes, drawn afresh each epoch (default: 0.0)
         hide: the share of training tokens shown as [MASK], so that rows are not memorised (default: by the
@@ -322,10 +334,9 @@ def finetune(
         window: with --pairs window, the characters that are split in half (default: 44)
         max_answer_length: in tokens (default: 64, or the longest training answer) (default: by the model and
             the data)
-        entities: how the model is shown the two entities (default: markers)
         no_relation: the label that F1 leaves out (default: NA, unknown, other, ...)
+        entities: how the model is shown the two entities (default: markers)
         partial_labels: sentences may have relations that are not labelled (default: detect)
-        threshold: the probability that an answer needs (default: the best on the dev data)
     """
 
 def evaluate(

@@ -14,6 +14,7 @@ from stylebert.settings.shared import BERT
 
 MISTYPED = "少先队员因该为老人让坐"
 MASKED = ["北京是中国的首[MASK]，也是一座古城。", "今天天[MASK]很好。", "她从小就喜欢音[MASK]。"]
+RAW_SENTENCES = ["刘德华出生于香港", "钱学森毕业于交通大学"]
 # Task -> its sample, epochs from BERT, and inputs that the sample does not hold.
 TASKS: dict[str, tuple[str, int, list[Any]]] = {
     "relation": (
@@ -50,4 +51,12 @@ def run_demo(settings: DemoSettings) -> None:
         for given, prediction in zip(inputs, Predictor(out / task)(inputs)):
             shown = given if isinstance(given, str) else " | ".join(given)
             print(f"  {shown} -> {prediction['label']} ({prediction['probability']:.2f})", flush=True)
+
+    result = finetune(
+        "triples", model=pretrained, train=resource("relations.csv"), out=out / "triples", dev_share=0.2, batch_size=8
+    )
+    print(f"triples: F1 {result['f1']:.2f} on {result['examples']} held-out sentences")
+    for prediction in Predictor(out / "triples")(RAW_SENTENCES):
+        found = [f"({one['head']}, {one['relation']}, {one['tail']})" for one in prediction["triples"]]
+        print(f"  {prediction['text']} -> {' '.join(found) or 'none'}", flush=True)
     print(f"The models and reports are in {out}.")

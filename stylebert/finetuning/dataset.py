@@ -2,25 +2,30 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
-from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from accelerate.utils import send_to_device
+from torch import Tensor
 
 from stylebert.errors import InputError
 from stylebert.files import source_name
+from stylebert.finetuning.defaults import is_frozen
+from stylebert.finetuning.objective import TaskObjective
 from stylebert.inference.batching import pack_windows, predictions_of, record_chunks, run_windows
 from stylebert.inference.report import headline
 from stylebert.modeling.packing import Packed
 from stylebert.modeling.task_heads import TaskModel
 from stylebert.noise.typos import Typos
 from stylebert.randomness import uniform
+from stylebert.readers.columns import listed
 from stylebert.settings.finetuning import FinetuneSettings
 from stylebert.tasks.base import Prediction, Record, Task, TaskSettings
+from stylebert.tasks.weights import logit_offsets
 from stylebert.tasks.windows import Window
 from stylebert.text.encoder import IGNORED, TOKEN
 from stylebert.text.vocabulary import ENTITY_MARKERS
@@ -38,17 +43,8 @@ class _Part(NamedTuple):
     features: Tensor | None  # of a frozen encoder
 
 
-class TaskObjective(nn.Module):
-    def __init__(self, model: TaskModel) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, inputs: tuple[Packed | Tensor, Tensor]) -> list[Tensor]:
-        """The first input is a packed batch or, for a frozen encoder, its pooled features."""
-        source, labels = inputs
-        if isinstance(source, Tensor):
-            return [self.model.summed_loss(self.model.classify(source), labels, None)]
-        return [self.model.summed_loss(self.model.logits(source), labels, source)]
+def _count(labels: np.ndarray) -> int:
+    return len(labels) if labels.ndim > 1 else int((labels != IGNORED).sum())
 
 
 class TaskData:
@@ -69,16 +65,21 @@ class TaskData:
         if not self.train:
             raise InputError(f"{source_name(settings.train)}: no row can be learnt from. See the rows named above.")
         self.windows = task.windows(self.train)
-        self.fused = runtime.fuses_attention(model.config.attention_probs_dropout_prob)
+        self.fused = runtime.fuses_attention()
         self.typos = Typos(task.encoder, "sound", settings.typos) if settings.typos else None
         # The dev predictions of the best epoch so far and the settings that they chose, under its score.
         self._best: dict[float, tuple[list[Prediction], TaskSettings]] = {}
-        self.is_frozen = getattr(settings, "freeze_encoder", False)
+        self.is_frozen = is_frozen(settings)
+        self.metric = settings.metric or task.metric
         if self.is_frozen:
-            settings.refuse_given(["typos", "hide"], "with --freeze-encoder, as the encoder then runs only once")
+            settings.refuse_given(
+                ["typos", "hide", "adversarial"], "with --freeze-encoder, as the encoder then runs only once"
+            )
             model.bert.requires_grad_(False)
             self.features = self._pooled(self.windows)
         self.dev_parts = list(self._parts(dev))
+        if settings.metric and dev:
+            self._check_metric()
 
     def _parts(self, records: list[Record]) -> Iterator[_Part]:
         for chunk in record_chunks(self.task, records):
@@ -120,7 +121,7 @@ class TaskData:
         if self.settings.hide:
             windows = [self._partly_hidden(window, np.asarray(key)) for window, key in zip(windows, keys)]
         labels = np.concatenate([self.task.target(self.train[window.record], window) for window in windows])
-        count = len(labels) if labels.ndim > 1 else int((labels != IGNORED).sum())
+        count = _count(labels)
         lengths = np.array([len(window) for window in windows])
         tallies = Counter(tokens=int(lengths.sum()))
         if self.is_frozen:
@@ -130,40 +131,76 @@ class TaskData:
         )
         return Batch((pack_windows(windows, self.fused), torch.from_numpy(labels)), [count], tallies)
 
-    def predict(self, records: list[Record]) -> list[Prediction]:
-        return [prediction for part in self._parts(records) for prediction in self._predict(part)]
+    def _logits(self, part: _Part) -> dict[int, np.ndarray]:
+        if part.features is None:
+            return self._run(partial(self.task.compute, self.model), part.windows)
+        with torch.no_grad(), self.runtime.autocast():
+            rows = self.model.eval().classify(part.features.to(self.runtime.device))
+        return dict(enumerate(rows.float().cpu().numpy()))
 
-    def _predict_dev(self) -> list[Prediction]:
-        return self.task.calibrate(self.dev, lambda: [one for part in self.dev_parts for one in self._predict(part)])
-
-    def conclude(self, best_score: float) -> list[Prediction]:
-        """The dev predictions of the epoch that the run ended with. The model gets the thresholds that go with them."""
-        if best_score in self._best:
-            predictions, self.task.settings = self._best[best_score]
-        else:  # it came before the run was resumed
-            predictions = self._predict_dev()
-        self.model.config.task |= dict(self.task.settings)
+    def _predict(self, parts: Iterable[_Part], losses: Counter[str] | None = None) -> list[Prediction]:
+        predictions: list[Prediction] = []
+        for part in parts:
+            logits = self._logits(part)
+            predictions += predictions_of(self.task, part.records, part.windows, logits)
+            if losses is not None and type(self.task).compute is Task.compute:  # or else they are no logits
+                losses.update(self._loss(part, logits))
         return predictions
 
-    def _predict(self, part: _Part) -> Iterator[Prediction]:
-        if part.features is None:
-            logits = self._run(partial(self.task.compute, self.model), part.windows)
-        else:
-            with torch.no_grad(), self.runtime.autocast():
-                rows = self.model.eval().classify(part.features.to(self.runtime.device))
-            logits = dict(enumerate(rows.float().cpu().numpy()))
-        return predictions_of(self.task, part.records, part.windows, logits)
+    def predict(self, records: list[Record]) -> list[Prediction]:
+        return self._predict(self._parts(records))
+
+    @torch.no_grad()
+    def _loss(self, part: _Part, logits: dict[int, np.ndarray]) -> dict[str, Any]:
+        targets = {}
+        for index, window in enumerate(part.windows):
+            if (record := part.records[window.record]).learnable:
+                with suppress(KeyError):  # a label that the training data lacks
+                    targets[index] = self.task.target(record, window)
+        if not targets:
+            return {}
+        rows = (np.concatenate if self.task.per_token else np.stack)([logits[index] for index in targets])
+        labels, packed = np.concatenate(list(targets.values())), pack_windows([part.windows[i] for i in targets])
+        inputs = send_to_device((torch.from_numpy(rows), torch.from_numpy(labels), packed), self.runtime.device)
+        return {"sum": float(self.model.summed_loss(*inputs)), "count": _count(labels)}
+
+    def _judge(self, parts: list[_Part]) -> tuple[list[Prediction], dict[str, float]]:
+        records, losses = [record for part in parts for record in part.records], Counter[str]()
+        predictions = self.task.calibrate(records, lambda: self._predict(parts, losses))
+        scores = headline(self.task.score(records, predictions))
+        return predictions, scores | ({"loss": losses["sum"] / losses["count"]} if losses["count"] else {})
+
+    def _check_metric(self) -> None:
+        """Before any training. A few rows show most of the scores."""
+        for parts in (list(self._parts(self.dev[:8])), self.dev_parts):
+            if self.metric in (names := [name for name in self._judge(parts)[1] if name != "threshold"]):
+                return
+        raise InputError(f"--metric {self.metric}: there is no such score for this data. Choose from {listed(names)}.")
+
+    def merit(self, scores: dict[str, Any]) -> float:
+        return -scores[self.metric] if self.metric in self.task.errors else scores[self.metric]
 
     def _evaluate(self) -> dict[str, float]:
-        predictions = self._predict_dev()
-        scores = headline(self.task.score(self.dev, predictions))
-        if scores[self.task.metric] >= max(self._best, default=-1):
-            self._best = {scores[self.task.metric]: (predictions, self.task.settings.model_copy(deep=True))}
-        return scores
+        predictions, scores = self._judge(self.dev_parts)
+        if self.merit(scores) >= max(self._best, default=-np.inf):
+            self._best = {self.merit(scores): (predictions, self.task.settings.model_copy(deep=True))}
+        return (
+            {self.metric: scores[self.metric]} | scores if self.settings.metric else scores
+        )  # the log shows the first
+
+    def conclude(self, best: dict[str, Any]) -> list[Prediction]:
+        """The dev predictions of the epoch that the run ended with. The model gets the thresholds that go with them."""
+        if self.merit(best) in self._best:
+            predictions, self.task.settings = self._best[self.merit(best)]
+        else:  # it came before the run was resumed
+            predictions, _ = self._judge(self.dev_parts)
+        self.model.config.task = (self.model.config.task or {}) | dict(self.task.settings)
+        return predictions
 
     def job(self) -> Job:
-        objective, metric = TaskObjective(self.model), self.task.metric
-        if not self.dev:
-            return Job(objective, len(self.windows), self.batch)
-        merit, patience = itemgetter(metric), self.settings.patience
-        return Job(objective, len(self.windows), self.batch, self._evaluate, merit=merit, patience=patience)
+        offsets = logit_offsets(self.task.settings, [record.label for record in self.train])
+        objective = TaskObjective(self.model, self.settings.adversarial, offsets)
+        job = Job(objective, len(self.windows), self.batch, passes=objective.passes)
+        if self.dev:
+            job.evaluate, job.merit, job.patience = self._evaluate, self.merit, self.settings.patience
+        return job

@@ -8,6 +8,8 @@ import math
 from stylebert.modeling.config import StyleBertConfig
 from stylebert.settings.finetuning import FinetuneSettings
 from stylebert.tasks.base import Task
+from stylebert.tasks.pooled import PooledSettings
+from stylebert.tasks.weights import WeightSettings
 
 BASE_WIDTH, MINI_WIDTH = 768, 256
 MAX_LENGTH, MAX_EPOCHS = 512, 20
@@ -25,15 +27,19 @@ def _is_small_and_own(config: StyleBertConfig) -> bool:
     return config.pretrained_length is not None and config.hidden_size < BASE_WIDTH
 
 
+def is_frozen(settings: FinetuneSettings) -> bool:
+    return isinstance(settings, PooledSettings) and settings.freeze_encoder
+
+
 def fit_to_model(settings: FinetuneSettings, task: type[Task], config: StyleBertConfig) -> None:
     settings.default_to(max_length=min(MAX_LENGTH, config.max_position_embeddings))
     settings.fill_none(speller=not task.per_token)  # it reads names as typos, which costs where spans are the answer
-    if getattr(settings, "freeze_encoder", False):
+    if is_frozen(settings):
         settings.default_to(learning_rate=3e-3, pooling="mean", patience=10)
         return
     if config.pretrained_length is not None:  # with no pair task, nothing has taught [CLS] to sum up a text
         settings.default_to(pooling="mean")
-        if not config.task and not hasattr(settings, "pooling"):  # a user's task, which has no flag for it
+        if not config.task and not isinstance(settings, PooledSettings):  # a user's task, which has no flag for it
             config.pooling = "mean"
     if _is_small_and_own(config):
         settings.default_to(hide=0.1, weight_decay=0.1)
@@ -58,7 +64,9 @@ def fit_to_data(settings: FinetuneSettings, task: Task, config: StyleBertConfig,
         epochs = task.recipe.epochs + _is_small_and_own(config)
         epochs = min(epochs, max(2, math.ceil(LONG_RUN_STEPS / steps_per_epoch)))
         epochs = max(epochs, min(math.ceil(wanted_steps / steps_per_epoch), MAX_EPOCHS))
-        settings.fill_none(epochs=40 if getattr(settings, "freeze_encoder", False) else epochs)
+        settings.fill_none(epochs=40 if is_frozen(settings) else epochs)
+    if isinstance(settings, WeightSettings) and settings.class_weights:  # accuracy would undo what they are for
+        settings.default_to(metric="macro_f1")
     # The rate falls to the end of the run, and the last epochs are often the best.
     settings.default_to(patience=max(3, math.ceil((settings.epochs or 0) / 2)))
 

@@ -53,5 +53,7 @@ def plan_finetuning(name: str, recipe: str | Path | None = None, **options: Any)
         if not dev:
             name = source_name(settings.train)
             raise InputError(f"{name}: too few different rows to split off dev data. Give --dev-share 0.")
+    if not dev:
+        settings.refuse_given(["metric"], "with no dev data")
     fit_to_data(settings, task, config, len(train))
     return Plan(settings, config, task, files, train, dev)

@@ -12,6 +12,7 @@ from stylebert.files import to_json
 from stylebert.finetuning.dataset import TaskData
 from stylebert.finetuning.dev_split import count_shared
 from stylebert.finetuning.plan import Plan, plan_finetuning
+from stylebert.finetuning.seeds import over_seeds
 from stylebert.finetuning.verdict import likely_cause, symptom
 from stylebert.inference.report import FLAGGED_FILE, REPORT_FOLDER, write_flagged, write_report
 from stylebert.modeling.task_heads import TaskModel
@@ -30,9 +31,18 @@ JUDGED_TRAINING_ROWS = 200
 def finetune(task: str, config: str | Path | None = None, **options: Any) -> dict[str, Any]:
     """Fine-tunes a model on labelled data, or resumes. Returns the dev scores, and `failure` if it learnt nothing.
 
-    `task` is classify, relation, triples, nsp, ner, qa or one that you registered. The options from `multi_label` on
-    belong to one task each, as `stylebert finetune TASK --help` shows.
+    `task` is classify, regress, relation, triples, nsp, ner, qa or one that you registered. The options from
+    `pooling` on belong to one task each, as `stylebert finetune TASK --help` shows.
     """
+    settings = finetune_settings(TASKS[task]).resolve(config, **options)
+    # Rows that came from an iterator are now in the settings alone.
+    options |= {name: getattr(settings, name) for name in ("train", "dev") if name in options}
+    if settings.seeds is None:
+        return _finetune_once(task, config, options)
+    return over_seeds(settings, lambda own: _finetune_once(task, config, options | own))
+
+
+def _finetune_once(task: str, config: str | Path | None, options: dict[str, Any]) -> dict[str, Any]:
     plan = plan_finetuning(task, config, **options)
     settings, dev = plan.settings, plan.dev
     runtime = Runtime(settings)
@@ -55,17 +65,17 @@ def finetune(task: str, config: str | Path | None = None, **options: Any) -> dic
             "dev_rows_in_train": count_shared(plan.train, dev),
         }
         log.info("; ".join(f"{name.replace('_', ' ')}: {count:,}" for name, count in summary.items()))
-        trainer = Trainer(data.job(), settings, runtime)
+        trainer = Trainer(data.job(), settings, runtime, plan.task.encoder)
         log.info(trainer.describe())
         progress = trainer.train()
         result: dict[str, Any] = summary | trainer.effort() | {"evaluations": progress.evaluations}
         scores, predictions = {}, []
         if dev:
-            best, metric = trainer.best_evaluation(), plan.task.metric
+            best, metric = trainer.best_evaluation(), data.metric
             scores = {name: value for name, value in best.items() if name not in ("step", "tokens", "seconds")}
             choice = {"metric": metric, "best_epoch": -(-best["step"] // trainer.steps.per_epoch)}
             result = {"examples": len(dev)} | scores | choice | result
-            predictions = data.conclude(best[metric])
+            predictions = data.conclude(best)
         if failure := _failure(plan, data, predictions, progress.step):
             log.warning(f"Fine-tuning failed: {failure}")
             result, scores = {"failure": failure} | result, {"failure": failure} | scores

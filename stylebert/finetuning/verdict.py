@@ -7,6 +7,7 @@ from stylebert.settings.finetuning import FinetuneSettings
 
 FEW_STEPS = 50  # a shorter run is a trial
 SLIGHT_AGREEMENT = 0.2  # Cohen's kappa
+SLIGHT_CORRELATION = 0.1
 _RATES = ("learning_rate", "muon_learning_rate", "embedding_learning_rate", "optimizer")
 
 
@@ -26,8 +27,14 @@ def symptom(scores: dict[str, Any], metric: str) -> str | None:
                 f"its accuracy, {scores['accuracy']:.1%}, is no better than the majority label's, {majority:.1%}, "
                 "but for luck"
             )
+    elif "spearman" in scores and scores["spearman"] < SLIGHT_CORRELATION:
+        return f"its scores hardly follow the labels: Spearman's correlation is {scores['spearman']:.2f}"
     elif present and not guessed:
-        return "it finds no entity" if "accuracy" not in scores else "it gives no row a label"
+        return (
+            f"it finds no {'triple' if 'threshold' in scores else 'entity'}"
+            if "accuracy" not in scores
+            else "it gives no row a label"
+        )
     elif present > 1 and guessed == 1 and "accuracy" in scores:
         return "it only ever gives one label"
     return f"its {metric} is 0" if scores[metric] == 0 and (present or "labels" not in scores) else None

@@ -11,10 +11,9 @@ import numpy as np
 
 from stylebert.errors import InputError
 from stylebert.files import to_json, write_atomically, write_json
-from stylebert.folders import keep_unpublished
+from stylebert.folders import is_run, keep_unpublished
 from stylebert.tasks.base import Prediction, Record, Task
 from stylebert.tasks.reading import Labelled
-from stylebert.training.run_folder import is_run
 
 WORST_ERRORS = 200
 MAX_PLOTTED_LABELS = 50

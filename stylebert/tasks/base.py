@@ -80,6 +80,7 @@ class Task:
     recipe = Recipe()  # `fit` may replace it
     per_token: ClassVar[bool] = False  # whether the head gives a row for each token, not each window
     metric = "f1"  # the score that picks the best epoch; higher is better
+    errors: ClassVar[tuple[str, ...]] = ("loss",)  # the scores of which less is better
     top_k: int | None = None  # how many alternatives a prediction lists
 
     def __init__(self, settings: Any, encoder: TextEncoder | None = None) -> None:
@@ -101,6 +102,10 @@ class Task:
     def inputs(self) -> list[str]:
         """The columns that a prediction needs, in the order in which the command line takes them."""
         return [column for column in self.columns if column != self.label_column]
+
+    def grouped(self, arguments: Sequence[str]) -> list[Sequence[str]]:
+        """The inputs in a command line's arguments."""
+        return in_groups(arguments, len(self.inputs), self.inputs)
 
     def read(self, source: Source, schema: Schema) -> Table:
         """Override it for layouts that are no plain table."""
@@ -164,6 +169,15 @@ class Task:
     def error(self, record: Record, prediction: Prediction) -> float:
         """How bad a prediction is, for the list of the worst; 0 if it is right."""
         return 1 - self.score([record], [prediction])[self.metric]
+
+
+def in_groups(arguments: Sequence[str], width: int, names: Sequence[str]) -> list[Sequence[str]]:
+    """Each argument holds the parts of an input between tabs, or the parts follow each other."""
+    if width > 1 and all(argument.count("\t") == width - 1 for argument in arguments):
+        return [argument.split("\t") for argument in arguments]
+    if len(arguments) % width:
+        raise InputError(f"This model takes {width} texts for each input: {' '.join(names).upper()}.")
+    return [arguments[start : start + width] for start in range(0, len(arguments), width)]
 
 
 def finetune_settings(task: type[Task]) -> type[FinetuneSettings]:

@@ -2,44 +2,40 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from stylebert.console import log
 from stylebert.errors import InputError
-from stylebert.readers.columns import LABEL_NAMES, TEXT_NAMES, Schema
 from stylebert.readers.objects import nested
-from stylebert.readers.rows import Row, Table, UnusableRow, text_field
-from stylebert.readers.tables import Source
+from stylebert.readers.rows import Row, UnusableRow, text_field
 from stylebert.settings.base import Names, learnt, setting
-from stylebert.tasks.base import Prediction, Recipe, Record, TaskSettings, Untrainable, register_task
+from stylebert.tasks.base import Prediction, Recipe, Record, Untrainable, register_task
 from stylebert.tasks.labels import LabelTask, distinct_labels
 from stylebert.tasks.metrics import averages, per_label
+from stylebert.tasks.pooled import PooledSettings, PooledTask
+from stylebert.tasks.thresholds import USUAL, ThresholdSettings, thresholds_by_label
+from stylebert.tasks.weights import WeightSettings
 from stylebert.tasks.windows import Window
 
-SECOND_TEXT_NAMES = "sentence2 text2 sent2 hypothesis question2 query2 sentence_b next 句子2 文本2 下句 后句"
 NLI_LABELS = {"entailment", "neutral", "contradiction"}
 # doccano joins labels with #, which also ends the label C#.
 _LABEL_SEPARATOR = re.compile(r"[,;|，；、]|(?<=\S)#(?=[^\s,;|，；、#'\"])")
+MOST_LABELS_OF_A_ROW = 100  # the likeliest, while thresholds are chosen
 _FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
 
 
-class ClassifySettings(TaskSettings):
-    MODEL_ONLY = ("pooling", "layer", "head", "freeze_encoder")
+class ClassifySettings(WeightSettings, ThresholdSettings, PooledSettings):
     multi_label: bool | None = setting(
         None, "a row has a list of labels, or labels joined by , ; | # (default: detect)"
     )
     skip_labels: Names | None = setting(None, "labels that mean `not labelled` (default: - among NLI labels)")
     decimal_labels: bool = setting(False, "labels such as 0.5 and 4.2 are classes, not scores")
-    pooling: Literal["pooler", "cls", "mean", "max"] = setting("pooler", "how the tokens become one vector")
-    layer: int = setting(-1, "the layer that is pooled: 0 is the embedding and -1 the last")
-    head: Literal["linear", "mlp"] = setting("linear", "one layer or two")
-    freeze_encoder: bool = setting(False, "train only the head, on features computed once")
-    paired: bool | None = learnt(None)
     one_hot: int = learnt(0)  # the length of the lists, if labels are written like [0, 1, 0]
+    dev_thresholds: list[float] = learnt([])  # one for each label
 
 
 def _label_list(label: str | list[str]) -> list[str]:
@@ -50,35 +46,19 @@ def _label_list(label: str | list[str]) -> list[str]:
 
 
 @register_task("classify")
-class Classify(LabelTask):
+class Classify(PooledTask, LabelTask):
     """Label a text or a pair of texts."""
 
     Settings = ClassifySettings
     settings: ClassifySettings
-    columns = {"text": TEXT_NAMES, "text_b": SECOND_TEXT_NAMES, "label": LABEL_NAMES}
     recipe = Recipe(epochs=2, learning_rate=4e-5)
 
     @property
     def metric(self) -> str:  # type: ignore[override]
         return "f1" if self.settings.multi_label else "accuracy"
 
-    @property
-    def inputs(self) -> list[str]:
-        return ["text", "text_b"] if self.settings.paired else ["text"]
-
-    def read(self, source: Source, schema: Schema) -> Table:
-        if self.settings.paired is False and schema.positions and "text_b" not in schema.positions:  # as in training
-            schema = replace(schema, names={name: self.columns[name] for name in ("text", "label")})
-        return super().read(source, schema)
-
     def parse(self, row: Row, labelled: bool) -> Record:
-        has_second = bool(row.fields.get("text_b"))
-        if has_second and self.settings.paired is False:
-            raise UnusableRow("it has a text_b, but the model reads single texts; leave it out with --columns text_b=_")
-        texts = tuple(
-            text_field(row, column) for column in ("text", "text_b")[: 1 + (self.settings.paired or has_second)]
-        )
-        label = row.fields.get("label") if labelled else None
+        texts, label = self.texts_of(row), row.fields.get("label") if labelled else None
         if isinstance(answer := nested(label), dict):  # Label Studio's
             label = answer.get("choices")
         if isinstance(label, list) and all(isinstance(part, str) for part in label):
@@ -87,12 +67,9 @@ class Classify(LabelTask):
             label = "" if label == "" else text_field(row, "label").strip()
         return Record(row.where, texts, label)
 
-    def show(self, record: Record) -> dict[str, Any]:
-        return dict(zip(("text", "text_b"), record.texts)) | super().show(record)
-
     def fit(self, records: list[Record]) -> None:
         settings = self.settings
-        settings.paired = 2 * sum(len(record.texts) == 2 for record in records) > len(records)
+        self.fit_pairing(records)
         lists = [_label_list(record.label) for record in records]
         widths = {len(labels) for labels in lists if labels}
         if len(widths) == 1 and min(widths) > 1 and all(label in _FLAGS for labels in lists for label in labels):
@@ -105,9 +82,10 @@ class Classify(LabelTask):
             settings.multi_label = self._has_several_labels(records)
             if settings.multi_label:
                 log.info("Rows have several labels each. If that is wrong, pass --no-multi-label.")
-        if not (records := self._with_clean_labels(records)):
+        if not (records := self._with_clean_labels([replace(record) for record in records])):
             return
         if not settings.multi_label:
+            settings.refuse_given(["threshold"], "when each row has one label")
             self._refuse_scores(records)
             super().fit(records)
         elif not (labels := distinct_labels(label for record in records for label in record.label)):
@@ -144,27 +122,21 @@ class Classify(LabelTask):
         if len(labels) > 2 and (fractional := next((r for r in records if float(r.label) % 1), None)):
             raise InputError(
                 f"{fractional.where}: the {len(labels):,} labels, such as {fractional.label}, look like scores, and "
-                "classify would not know that near ones are alike. Round them into a few classes, or pass "
+                "classify would not know that near ones are alike. Use `finetune regress`, or pass "
                 "--decimal-labels to keep each as a class."
             )
 
     def _with_clean_labels(self, records: list[Record]) -> list[Record]:
-        """Copies of the records that are usable."""
-        copies = [Record(record.where, record.texts, record.label) for record in records]
-        self._clean_labels(copies)
-        return [record for record in copies if not record.problem]
-
-    def _clean_labels(self, records: list[Record]) -> None:
-        for record in records:
+        """Those that are usable."""
+        for record in self.conform_pairing(records):
             try:
-                record.label = self._clean_label(record)
+                record.label = self._clean_label(record.label)
             except UnusableRow as problem:
                 record.problem = str(problem)
+        return [record for record in records if not record.problem]
 
-    def _clean_label(self, record: Record) -> str | list[str]:
-        settings, label = self.settings, record.label
-        if len(record.texts) != len(self.inputs):
-            raise UnusableRow("text_b is missing" if settings.paired else "it has a text_b, and most rows do not")
+    def _clean_label(self, label: str | list[str]) -> str | list[str]:
+        settings = self.settings
         if settings.one_hot:
             if len(flags := _label_list(label)) != settings.one_hot or not set(flags) <= _FLAGS.keys():
                 raise UnusableRow(f"the label is not a list of {settings.one_hot} zeros and ones")
@@ -178,20 +150,11 @@ class Classify(LabelTask):
         return labels if settings.multi_label else labels[0]
 
     def conform(self, records: list[Record]) -> None:
-        self._clean_labels(records)
-        super().conform([record for record in records if not record.problem])
+        super().conform(self._with_clean_labels(records))
 
     def configure(self, config: Any) -> None:
         super().configure(config)
-        config.pooling, config.pooled_layer, config.head = (
-            self.settings.pooling,
-            self.settings.layer,
-            self.settings.head,
-        )
         config.problem_type = f"{'multi' if self.settings.multi_label else 'single'}_label_classification"
-
-    def adapt(self, model: Any, earlier: dict[str, Any]) -> None:
-        model.bert.encoder.layer[model.depth :].requires_grad_(False)
 
     def target(self, record: Record, window: Window) -> np.ndarray:
         if not self.settings.multi_label:
@@ -203,10 +166,27 @@ class Classify(LabelTask):
     def predict(self, record: Record, windows: list[Window], logits: list[np.ndarray]) -> Prediction:
         if not self.settings.multi_label:
             return super().predict(record, windows, logits)
+        probabilities = ((1 + np.tanh(logits[0] / 2)) / 2).astype(float).round(6)
+        thresholds = self.settings.threshold or self.settings.dev_thresholds or USUAL
         return self.echo(record) | {
-            "labels": [self.settings.labels[index] for index in np.flatnonzero(logits[0] > 0)],
-            "probabilities": self.by_label((1 + np.tanh(logits[0] / 2)) / 2),
+            "labels": [self.settings.labels[index] for index in np.flatnonzero(probabilities >= thresholds)],
+            "probabilities": self.by_label(probabilities),
         }
+
+    def calibrate(self, records: Sequence[Record], predict: Callable[[], list[Prediction]]) -> list[Prediction]:
+        settings = self.settings
+        if not settings.multi_label or settings.threshold:
+            return predict()
+        shown, self.top_k = self.top_k, MOST_LABELS_OF_A_ROW
+        chances = [prediction["probabilities"] for prediction in predict()]
+        self.top_k = shown
+        chosen = thresholds_by_label(settings.labels, [record.label for record in records], chances)
+        settings.dev_thresholds = list(chosen.values())
+        given = ([label for label, chance in own.items() if chance >= chosen[label]] for own in chances)
+        return [
+            self.echo(record) | {"labels": sorted(labels, key=self.label_ids.__getitem__)}
+            for record, labels in zip(records, given)
+        ]
 
     def score(self, records: Sequence[Record], predictions: Sequence[Prediction]) -> dict[str, Any]:
         if not self.settings.multi_label:

@@ -7,8 +7,8 @@ import numpy as np
 
 from stylebert.readers.columns import TEXT_NAMES
 from stylebert.readers.rows import Row, UnusableRow, text_field
-from stylebert.tasks.base import Prediction, Record, Task
-from stylebert.tasks.classify import SECOND_TEXT_NAMES
+from stylebert.tasks.base import Prediction, Record, Task, in_groups
+from stylebert.tasks.pooled import SECOND_TEXT_NAMES
 from stylebert.tasks.windows import Window, sequence
 from stylebert.text.encoder import TOKEN
 
@@ -25,6 +25,12 @@ class FillMask(Task):
     columns = {"text": TEXT_NAMES, "text_b": SECOND_TEXT_NAMES}
     inputs = ["text"]
     optional_inputs = ("text_b",)
+
+    def grouped(self, arguments: Sequence[str]) -> list[Sequence[str]]:
+        """Two texts with no mask are a pair."""
+        are_pairs = len(arguments) == 2 or all("\t" in argument for argument in arguments)
+        has_mask = any(MASK in argument for argument in arguments)
+        return in_groups(arguments, 2 if are_pairs and not has_mask else 1, self.inputs)
 
     def parse(self, row: Row, labelled: bool) -> Record:
         text = text_field(row, "text")

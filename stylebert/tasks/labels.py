@@ -98,7 +98,8 @@ class LabelTask(Task):
         gold, predicted = [record.label for record in records], [prediction["label"] for prediction in predictions]
         labels = per_label(zip(gold, range(len(gold))), zip(predicted, range(len(gold))))
         means = averages(labels)
-        scores = {"accuracy": means["micro_f1"], "f1": means["macro_f1"], "weighted_f1": means["weighted_f1"]}
+        scores = {"accuracy": means["micro_f1"], "f1": means["macro_f1"]}
+        scores |= {name: means[name] for name in ("macro_f1", "weighted_f1")}
         return scores | {"labels": labels, "confusion": Counter(zip(gold, predicted))}
 
     def error(self, record: Record, prediction: Prediction) -> float:

@@ -16,8 +16,9 @@ from stylebert.readers.triples import triple_rows
 from stylebert.settings.base import setting
 from stylebert.tasks.base import Prediction, Recipe, Record, TaskSettings, register_task
 from stylebert.tasks.labels import LabelTask
-from stylebert.tasks.mentions import closest_pair, mentions
+from stylebert.tasks.mentions import closest_pair, mentions, typed_parts
 from stylebert.tasks.metrics import averages, per_label
+from stylebert.tasks.weights import WeightSettings
 from stylebert.tasks.windows import Window, overlapping, sequence
 from stylebert.text.encoder import HEAD, TAIL
 from stylebert.text.vocabulary import ENTITY_MARKERS
@@ -34,10 +35,13 @@ def no_relation_label(named: str | None, labels: Sequence[str]) -> str | None:
     return named or next((by_name[name] for name in NO_RELATION_NAMES.split() if name in by_name), None)
 
 
-class RelationSettings(TaskSettings):
-    MODEL_ONLY = ("entities",)
-    entities: Literal["markers", "segments"] = setting("markers", "how the model is shown the two entities")
+class NoRelationSettings(TaskSettings):
     no_relation: str | None = setting(None, "the label that F1 leaves out (default: NA, unknown, other, ...)")
+
+
+class RelationSettings(WeightSettings, NoRelationSettings):
+    MODEL_ONLY = ("entities", "class_weights")
+    entities: Literal["markers", "segments"] = setting("markers", "how the model is shown the two entities")
 
 
 @register_task("relation")
@@ -59,6 +63,10 @@ class Relation(LabelTask):
     label_column = "relation"
     inputs = ["text", "head", "tail"]
     recipe = Recipe(epochs=5, learning_rate=5e-5)
+
+    def grouped(self, arguments: Sequence[str]) -> list[Sequence[str]]:
+        typed = [parts for argument in arguments if (parts := typed_parts(argument))]
+        return typed if len(typed) == len(arguments) else super().grouped(arguments)
 
     def read(self, source: Source, schema: Schema) -> Table:
         # Tags in the text, or a list of triples, can stand for the head and the tail.

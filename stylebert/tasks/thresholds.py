@@ -1,11 +1,24 @@
 """Choosing, on dev data, how likely an answer must be to be given."""
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
+
+from stylebert.settings.base import setting
+from stylebert.tasks.base import TaskSettings
 
 USUAL, LOWEST = 0.5, 0.02
+ENOUGH_FOR_ITS_OWN = 30  # dev rows with a label
 _TRIED = np.array([LOWEST, *np.arange(5, 100, 5) / 100])
+
+
+class ThresholdSettings(TaskSettings):
+    threshold: Annotated[float, Field(gt=0, lt=1)] | None = setting(
+        None, "the probability that a triple, or one of several labels, needs (default: the best on the dev data)"
+    )
 
 
 def best_threshold(answers: Sequence[tuple[float, bool]], gold: int, partial: bool = False) -> float:
@@ -19,3 +32,18 @@ def best_threshold(answers: Sequence[tuple[float, bool]], gold: int, partial: bo
     given, correct = (len(side) - np.searchsorted(side, _TRIED) for side in (every, right))
     merits = correct**2 / given.clip(min=1) if partial else correct / (given + gold).clip(min=1)
     return float(min(_TRIED[merits == merits.max()], key=lambda threshold: abs(threshold - USUAL)))
+
+
+def thresholds_by_label(
+    labels: Sequence[str], golds: Sequence[Sequence[str]], chances: Sequence[Mapping[str, float]]
+) -> dict[str, float]:
+    """A label with few dev rows would only fit their noise, so it takes the threshold that is best for all."""
+    answers, support = defaultdict(list), Counter(label for gold in golds for label in gold)
+    for gold, own in zip(golds, chances):
+        for label, chance in own.items():
+            answers[label].append((chance, label in gold))
+    shared = best_threshold([answer for own in answers.values() for answer in own], support.total())
+    return {
+        label: best_threshold(answers[label], support[label]) if support[label] >= ENOUGH_FOR_ITS_OWN else shared
+        for label in labels
+    }

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Annotated, Any, cast
+from typing import Any, cast
 
 import numpy as np
-from pydantic import Field
 
 from stylebert.console import log
 from stylebert.readers.columns import Schema
@@ -18,9 +17,9 @@ from stylebert.tasks.labels import distinct_labels, respelling
 from stylebert.tasks.mentions import Span, sentence_of, without_tags
 from stylebert.tasks.metrics import averages, per_label
 from stylebert.tasks.ner import SlidingSettings
-from stylebert.tasks.relation import Relation, no_relation_label
+from stylebert.tasks.relation import NoRelationSettings, Relation, no_relation_label
 from stylebert.tasks.sentences import Sentence, merged
-from stylebert.tasks.thresholds import LOWEST, USUAL, best_threshold
+from stylebert.tasks.thresholds import LOWEST, USUAL, ThresholdSettings, best_threshold
 from stylebert.tasks.windows import Window, overlapping, sliding_windows
 from stylebert.text.triple_tables import FoundColumn, LabelColumn
 
@@ -29,13 +28,9 @@ PARTS = ("head", "relation", "tail")
 ENOUGH_LISTS = 50  # to tell that someone labelled only one pair in each
 
 
-class TripleSettings(SlidingSettings):
+class TripleSettings(ThresholdSettings, NoRelationSettings, SlidingSettings):
     MODEL_ONLY = ("overlap", "threshold")
-    no_relation: str | None = setting(None, "the label that F1 leaves out (default: NA, unknown, other, ...)")
     partial_labels: bool | None = setting(None, "sentences may have relations that are not labelled (default: detect)")
-    threshold: Annotated[float, Field(gt=0, lt=1)] | None = setting(
-        None, "the probability that an answer needs (default: the best on the dev data)"
-    )
     dev_threshold: float = learnt(USUAL)
     types: list[str] = learnt([])
     signatures: list[list[int]] = learnt([])  # each head type, relation and tail type that occur together
@@ -48,6 +43,7 @@ class Triples(Task):
 
     Settings = TripleSettings
     settings: TripleSettings
+    head = "StyleBertForTripleExtraction"
     per_token = True
     columns = Relation.columns | {
         "head_type": "entity1_type e1_type subj_type subject_type",
@@ -56,12 +52,6 @@ class Triples(Task):
     label_column = "relation"
     inputs = ["text"]
     recipe = Recipe(epochs=6, batch_size=16, learning_rate=5e-5)
-
-    @property
-    def model_class(self) -> Any:
-        from stylebert.modeling.triple_head import StyleBertForTripleExtraction
-
-        return StyleBertForTripleExtraction
 
     def read(self, source: Source, schema: Schema) -> Table:
         if self.label_column not in schema.required:
