@@ -9,6 +9,7 @@ import transformers
 from accelerate.utils import send_to_device
 from harness import BERT, compare
 
+import stylebert
 from stylebert import StyleBertConfig, prepare
 from stylebert.corpus.examples import Examples
 from stylebert.corpus.stored import Corpus, token_counts
@@ -77,15 +78,19 @@ def ours(recipe: dict, steps: int):
 
 
 class Peer:
-    """One of transformers' masked language models, of a recipe's size, with fused AdamW and clipping."""
+    """A masked language model called as transformers' are, of a recipe's size, with fused AdamW and clipping."""
 
     def __init__(self, name: str, recipe: dict, **changes) -> None:
         self.settings = settings = PretrainSettings.resolve(**recipe, out="")
         self.runtime, self.encoder = Runtime(settings), TextEncoder.load(recipe["corpus"])
-        model_class, ours = getattr(transformers, name), describe_model(settings)
+        model_class, ours = (
+            getattr(stylebert if name.startswith("Style") else transformers, name),
+            describe_model(settings),
+        )
         shape = {field: getattr(ours, field) for field in SHAPE} | {"vocab_size": self.encoder.size}
         torch.manual_seed(settings.seed)
-        self.model = model_class(model_class.config_class(**shape | changes)).to(self.runtime.device).train()
+        config = model_class.config_class(**shape | changes)
+        self.model = model_class(config, *[self.encoder] * name.startswith("Style")).to(self.runtime.device).train()
         self.forward = torch.compile(self.model) if settings.compile else self.model
         weights = list(self.model.parameters())
         groups = [
@@ -108,6 +113,8 @@ class Peer:
         if (config := self.model.config).model_type == "roc_bert":
             given["input_pronunciation_ids"] = pinyin % config.pronunciation_vocab_size
             given["input_shape_ids"] = glyph % config.shape_vocab_size
+        elif config.model_type == "stylebert":
+            given |= {"pinyin_ids": pinyin, "glyph_ids": glyph}
         given = {name: ids.view(-1, self.settings.max_length) for name, ids in given.items()}
         with self.runtime.autocast():
             return self.forward(**send_to_device(given, self.runtime.device, non_blocking=True)).loss
@@ -140,6 +147,9 @@ def measure_steps(options) -> None:
         }
         if case == 0:
             contenders["`BertForMaskedLM`, compiled"] = partial(theirs, "BertForMaskedLM", recipe, steps, compiled=True)
+            contenders["`StyleBertForMaskedLM`, `sparse_prediction`"] = partial(
+                theirs, "StyleBertForMaskedLM", recipe, steps, sparse_prediction=True
+            )
         compare(f"Pretraining, {size}, {rows} x {length}", "tokens/s", contenders, rounds)
 
 

@@ -296,3 +296,12 @@ def test_a_custom_table_gives_the_same_vectors_on_every_path(build, kind):
     assert_close(channel(rows), on_a_gpu)
     channel.eval().fix()
     assert_close(channel(rows), on_a_gpu)
+
+
+def test_sparse_prediction_gives_the_same_loss_and_the_labelled_logits(build, inputs):
+    labels = inputs["input_ids"].masked_fill((inputs["input_ids"] % 3 > 0) | (inputs["attention_mask"] == 0), -100)
+    dense, sparse = (build(StyleBertForMaskedLM, sparse_prediction=on) for on in (False, True))
+    expected, got = dense(**inputs, labels=labels), sparse(**inputs, labels=labels)
+    assert_close((got.loss, got.logits), (expected.loss, expected.logits[labels != -100]))
+    assert_close(*(torch.autograd.grad(out.loss, m.parameters()) for out, m in ((got, sparse), (expected, dense))))
+    assert_close(sparse(**inputs).logits, expected.logits)
