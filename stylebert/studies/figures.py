@@ -41,7 +41,8 @@ def draw_figures(summary: Summary, measures: list[Measure]) -> dict[str, Figure]
         drawings["loss-by-tokens"] = partial(_curves, summary, "tokens", "tokens trained on"), 3.2
         drawings["loss-by-time"] = partial(_curves, summary, "seconds", "seconds of training"), 3.2
     names = [row["variant"] for row in summary["rows"]]
-    style, legend = _style("".join(names + [measure.title for measure in measures])), 0.1 * len(names)
+    style = _style("".join(names + [measure.title for measure in measures]))
+    legend = 0.07 * sum(len(_wrapped(name).splitlines()) for name in names)
     return {name: _render(draw, height + legend, style) for name, (draw, height) in drawings.items()}
 
 

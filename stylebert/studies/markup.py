@@ -68,7 +68,7 @@ def latex(tables: Sequence[Table]) -> str:
     left, width = tables[0].text_columns, max(len(table.header[-1]) for table in tables)
     body = "\\midrule\n".join(parts)
     needs = "% Needs \\usepackage{booktabs}" + (".\n" if body.isascii() else ", and ctex for Chinese.\n")
-    columns = "l" * left + "r" * (width - left)
+    columns = "@{}" + "l" * left + "r" * (width - left) + "@{}"
     return f"{needs}\\begin{{tabular}}{{{columns}}}\n\\toprule\n{body}\\bottomrule\n\\end{{tabular}}\n"
 
 

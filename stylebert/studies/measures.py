@@ -5,7 +5,7 @@ from typing import Any
 
 from stylebert.studies.statistics import Summary
 
-HELD_OUT, BY_FREQUENCY = "held-out text", "loss by character frequency"
+HELD_OUT, BY_FREQUENCY = "held-out text", "loss by frequency"
 
 
 @dataclass(frozen=True)

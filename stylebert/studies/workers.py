@@ -2,13 +2,17 @@
 
 import multiprocessing
 import os
+import signal
+import threading
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack, contextmanager
 from itertools import cycle, islice
 from typing import Any
 
 import torch
+from tqdm import tqdm
 
 from stylebert.console import log
 from stylebert.corpus.prepare import exit_with_parent
@@ -40,7 +44,8 @@ def _in_processes(schedule: Schedule, processes: int) -> Iterator[Schedule]:
         devices.put(device)
     threads = max(1, torch.get_num_threads() // processes)
     running: dict[Future[Result], Job] = {}
-    with ProcessPoolExecutor(processes, context, _start_worker, (devices, threads, LOADED_PLUGINS)) as pool:
+    pool = ProcessPoolExecutor(processes, context, _start_worker, (devices, threads, LOADED_PLUGINS))
+    with pool, _passing_signals_on():
         try:
             while schedule.ready:
                 busy = {job.folder for job in running.values()}
@@ -53,7 +58,9 @@ def _in_processes(schedule: Schedule, processes: int) -> Iterator[Schedule]:
                     log.info(f"Finished: {job.title}{' (a trial)' * job.is_trial}")
                 schedule = Schedule(schedule.plan, schedule.finished)
         except BrokenProcessPool:
-            raise InputError("A run's process died, perhaps for lack of memory. Resume with fewer --jobs.") from None
+            raise InputError(
+                "A run's process was ended. Resume the study, with fewer --jobs if memory ran out."
+            ) from None
         except InputError as error:
             if running:
                 log.warning(f"{error}\nThe study stops when the {len(running)} run(s) under way have finished.")
@@ -61,9 +68,28 @@ def _in_processes(schedule: Schedule, processes: int) -> Iterator[Schedule]:
     yield schedule
 
 
+@contextmanager
+def _passing_signals_on() -> Iterator[None]:
+    """On SIGTERM or Ctrl-C, the workers that start meanwhile save their runs and end."""
+    others = set(multiprocessing.active_children())
+
+    def stop(number: int, _: Any) -> None:
+        for worker in set(multiprocessing.active_children()) - others:
+            worker.terminate()
+        raise Interrupted("The same command resumes the study.", number)
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    with ExitStack() as undo:
+        for number in numbers:
+            undo.callback(signal.signal, number, signal.signal(number, stop))
+        yield
+
+
 def _start_worker(devices: Any, threads: int, plugins: list[str]) -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = devices.get()
     torch.set_num_threads(threads)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # no traceback from a worker that is between runs
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a worker that is ended would leak
     exit_with_parent()
     for plugin in plugins:
         load_plugin(plugin)
@@ -74,5 +100,5 @@ def _quietly(job: Job) -> Result:
     try:
         with log.muted():
             return job()
-    except Interrupted as stop:  # it cannot be sent to the parent as it is
-        raise KeyboardInterrupt(str(stop)) from None
+    except Interrupted:  # the run has saved itself, and the signal was meant to end the process
+        os._exit(1)
