@@ -93,18 +93,20 @@ class Pretraining(Job):
             return {"scores": {}}
         if not (scores := self.stored_scores()):
             write_json(self.folder / SCORES_FILE, scores := self._held_out_scores())
-        return {"scores": {name: score | {"value": result[name]} for name, score in scores.items()}}
+        return {"scores": {name: score | {"value": result[name]} for name, score in scores.items() if name in result}}
 
     def _held_out_scores(self) -> Result:
         settings, name = PretrainSettings.resolve(**self.options), str(self.folder)
-        corpus, encoder, device = Path(settings.corpus[0]), TextEncoder.load(name), choose_device(settings)
-        _, dev = open_corpora(corpus, Path(settings.dev[0]) if settings.dev else None)
+        corpora, encoder, device = list(map(Path, settings.corpus)), TextEncoder.load(name), choose_device(settings)
+        counts = np.array([token_counts(corpus) for corpus in corpora])
+        weights = settings.mix / counts.sum(axis=1) if settings.mix else np.ones(len(corpora))
+        _, dev = open_corpora(corpora[0], Path(settings.dev[0]) if settings.dev else None)
         assert dev is not None
         model = load_trained(StyleBertForMaskedLM, name, load_config(name), encoder).to(device)
         held_out = HeldOut(dev, encoder, model, settings.max_length)
         losses, correct, ids, groups = held_out.targets(choose_dtype(settings, device))
         scores = {"loss": mean_score(losses, groups), "accuracy": mean_score(correct, groups)}
-        for band, members in held_out.bands(token_counts(corpus)).items():
+        for band, members in held_out.bands(weights @ counts).items():
             if (inside := np.isin(ids[TOKEN, :, 1], members)).any():
                 scores[band] = mean_score(losses[inside], groups[inside])
         digest = _digest([encoder.tokens, settings.max_length])
@@ -124,13 +126,17 @@ class Finetuning(Job):
         return finetune(self.task, **self.arguments() | changes)
 
     def dev_score(self, result: Result) -> float:
-        return result[result["metric"]]
+        return result[self._metric(load_task(str(self.folder))[1])]
+
+    def _metric(self, task: Task) -> str:
+        """The same for every variant, whatever picked its best epoch. Higher is always better."""
+        return task.metric if (given := self.options.get("metric")) in (None, *task.errors) else str(given)
 
     def scored(self, result: Result) -> Result:
         """`scores` has one for each condition: a test file, with one kind and rate of typos or none."""
         name, stored, scores = str(self.folder), self.stored_scores(), {}
         task = load_task(name)[1]
-        metric = result.get("metric", task.metric)
+        metric = self._metric(task)
         hardware = {key: self.options[key] for key in ("device", "precision") if key in self.options}
         predictor = cache(lambda: Predictor(name, **hardware))
         for condition, records in self._conditions(task):

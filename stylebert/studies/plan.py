@@ -8,19 +8,20 @@ from typing import Any
 
 from stylebert.console import log
 from stylebert.errors import InputError
+from stylebert.pretraining.data import corpora_of
 from stylebert.settings.base import given_values, read_yaml
-from stylebert.settings.training import PretrainSettings
+from stylebert.settings.training import BUDGETS, PretrainSettings
 from stylebert.studies.study import FINETUNE, Options, Protocol, Study, expand, folder_name
 from stylebert.tasks import TASKS
 from stylebert.tasks.base import finetune_settings
 
-_TEXT = ("corpus", "dev", "text_field", "documents", "words", "readings", "steps", "epochs", "minutes")
+_TEXT = ("corpus", "mix", "dev", "text_field", "documents", "words", "readings", *BUDGETS)
 # What pretraining variants must agree in, for each meaning of `equal`.
 SAME = {"time": _TEXT, "steps": (*_TEXT, "batch_size", "max_length")}
 SAME["tokens"] = (*SAME["steps"], "pair_task")
 _SET_BY_STUDY = ("out", "seed", "seeds")
 _OF_A_NEW_MODEL = ("size", "vocabulary", "positions")
-_TASK_DATA = frozenset({"task", "train", "dev", "dev_share", "columns", "separator", *Protocol.model_fields})
+_TASK_DATA = frozenset({"task", "train", "dev", "dev_share", "columns", "separator", "metric", *Protocol.model_fields})
 
 
 @dataclass
@@ -132,6 +133,8 @@ def _pretraining(plan: Plan, name: str, base: Options, changes: Options, folder:
     recipe, own = _recipe(changes, folder), _own(changes)
     with blaming("base"):
         resolved = PretrainSettings.resolve(**base, out="")
+        if len(corpora_of(resolved)) > 1 and not resolved.dev:
+            raise InputError("a study of mixed corpora needs one held-out text to compare on. Give `dev`.")
     shared = resolved.model_dump(include=set(SAME[str(plan.equal)]) - {"pair_task"})
     if replaced := [key for key, value in shared.items() if recipe.get(key, value) != value and key not in own]:
         log.warning(f"The variant {name!r} takes its {', '.join(replaced)} from base, not from its recipe.")
@@ -167,7 +170,7 @@ def _check_pretraining(plan: Plan) -> None:
 def _tasks(study: Study, changes: Options, tune: Options, folder: Path, pretrains: bool) -> dict[str, Downstream]:
     """A setting that only some of the tasks have, such as `pooling`, goes to those."""
     if fixed := sorted(_TASK_DATA & (changes | tune).keys()):
-        raise InputError(f"{fixed[0]} cannot vary, as all variants must learn the same data. Set it in the task.")
+        raise InputError(f"{fixed[0]} cannot vary, as all variants must learn and be scored alike. Set it in the task.")
     common = _recipe(study.finetune, folder) | _own(study.finetune)
     given = {}
     for name, options in study.tasks.items():

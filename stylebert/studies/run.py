@@ -12,11 +12,12 @@ from stylebert.corpus.prepare import prepare_corpus
 from stylebert.corpus.stored import is_one_prepared
 from stylebert.errors import InputError
 from stylebert.files import read_stored_json, write_json
-from stylebert.folders import claim, json_keys, keep_unpublished
+from stylebert.folders import RUN_FILE, claim, json_keys, keep_unpublished
+from stylebert.pretraining.data import corpora_of
 from stylebert.pretraining.start import describe_model
 from stylebert.settings.commands import AblateSettings
 from stylebert.settings.signatures import takes
-from stylebert.settings.training import PretrainSettings
+from stylebert.settings.training import BUDGETS, PretrainSettings
 from stylebert.studies.estimate import estimate
 from stylebert.studies.plan import Downstream, Plan, blaming, plan_study
 from stylebert.studies.report import RESULTS_FILE, notes, write_reports
@@ -48,6 +49,7 @@ def ablate(study: str | Path, config: str | Path | None = None, **options: Any) 
         raise InputError("Runs that share a device would not get equal `minutes` of it. Leave --jobs out.")
     with claim(out, _is_study):
         keep_unpublished(out, ["data/", "runs/", ".*/"])
+        _check_budgets(plan)
         _record_study(plan)
         _prepare_corpora(plan)
         if settings.dry_run:
@@ -110,6 +112,21 @@ def _read_files(downstream: Downstream) -> None:
         Labelled.read(task, file).warn()
 
 
+def _check_budgets(plan: Plan) -> None:
+    """`pretrain` would extend a finished run, whose schedule then differs from that of a run begun anew."""
+    for variant in (variant for variant in plan.variants if variant.pretraining is not None):
+        for result in plan.folder(variant.name).glob(f"seed-*/pretrain*/{RESULT_FILE}"):
+            recipe = read_stored_json(result.with_name(RUN_FILE))["recipe"]
+            for name in BUDGETS:
+                if (now := getattr(PretrainSettings.resolve(**variant.pretraining or {}, out=""), name)) != recipe[
+                    name
+                ]:
+                    raise InputError(
+                        f"{plan.out}: holds another study ({name} was {recipe[name]}, now {now}). "
+                        "Restore that to resume it, or give another --out."
+                    )
+
+
 def _is_study(folder: Path) -> bool:
     keys = json_keys(folder / STUDY_FILE)
     return {"format_version", "task_folder"} <= keys or (keys == {"title"} and (folder / "data").is_dir())
@@ -158,12 +175,17 @@ def _data_folder(data: Path, model: str | None) -> Path:
 
 def _prepare(settings: PretrainSettings, model: str | None, folder: Path) -> Options:
     """The settings that make a run read the study's prepared data."""
+    corpora = corpora_of(settings)
+    prepared = [sources[0] for sources in corpora if is_one_prepared(sources)]
+    model = model or next(iter(prepared), None)
+    folders: list[str] = []
+    names = [f"corpus-{number}" if number > 1 else "corpus" for number in range(1, len(corpora) + 1)]
+    for name, sources in [*zip(names, corpora), *[("dev", settings.dev or [])] * bool(settings.dev)]:
+        if not is_one_prepared(sources):
+            wanted = settings.preparing(sources, folder / name, folders[0] if folders else model)
+            prepare_corpus(wanted, vocabulary_sources=settings.corpus)
+            sources = [wanted.out]
+        folders.append(sources[0])
+    changes = {"corpus": folders[: len(corpora)], "dev": folders[len(corpora) :] or None}
     # Beside a corpus that is already prepared, these stay, and the run refuses them.
-    changes: Options = {} if is_one_prepared(settings.corpus) else {"words": None, "readings": None}
-    for role in ("corpus", "dev"):
-        if sources := getattr(settings, role):
-            if not is_one_prepared(sources):
-                prepare_corpus(settings.preparing(sources, folder / role, model))
-                sources = [str(folder / role)]
-            changes[role], model = sources, sources[0]
-    return changes
+    return changes | ({} if prepared else {"words": None, "readings": None})

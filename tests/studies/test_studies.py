@@ -45,6 +45,9 @@ def test_a_study_runs_reports_and_resumes(cli, tmp_path):
     assert result["rows"][1]["metrics"]["loss"]["difference"] == pytest.approx(expected)
     assert "reviews accuracy" in result["rows"][0]["metrics"]
 
+    longer = saved(tmp_path, **STUDY | {"base": STUDY["base"] | {"steps": 8}})
+    assert "steps was 4, now 8" in cli("ablate", longer, "--out", out, fails=True)
+
     assert "<b>all" not in (out / "report.html").read_text() + (out / "table.md").read_text()
     assert r"all \& \$four\$" in (out / "table.tex").read_text()
     with (out / "results.csv").open(encoding="utf-8-sig") as file:
@@ -127,9 +130,10 @@ def test_folds_score_every_row_once_and_a_rate_that_diverges_is_passed_over(bert
     assert all(json.loads((path / "result.json").read_text())["train_rows"] == 36 for path in folders)
 
 
-def test_variants_start_from_other_models_at_equal_time(bert_folder, tmp_path):
+def test_variants_start_from_other_models_on_mixed_corpora_at_equal_time(bert_folder, tmp_path):
     write(tmp_path / "continue.yaml", f"init: {bert_folder}\nepochs: 3")
-    base = {"corpus": str(SAMPLE), "size": "tiny", "minutes": 0.002, "max_length": 32, "channels": "char"}
+    base = {"size": "tiny", "minutes": 0.002, "max_length": 32, "channels": "char"}
+    base |= {"corpus": [str(SAMPLE), REVIEWS["train"]], "mix": [3, 1], "dev": str(SAMPLE)}
     study = saved(tmp_path, base=base, variants={"new": None, "warm": {"recipe": "continue.yaml"}}, seeds=[0])
     _, warm = ablate(study, out=tmp_path / "out")["rows"]
     assert Predictor(tmp_path / "out/runs/warm/seed-0/pretrain").config.hidden_size == 32
