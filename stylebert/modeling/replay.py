@@ -101,12 +101,12 @@ class _Pass:
             replay.gradients = hidden.new_empty(sum(weight.numel() for weight in weights.values()))
 
         def forward() -> Tensor:
-            with torch.autocast("cuda", dtype, cache_enabled=False):  # a cached cast would not be in the graph
+            with torch.autocast(hidden.device.type, dtype, cache_enabled=False):  # no cast from outside the graph
                 return functional_call(replay.layers, weights, (hidden.requires_grad_(learns), positions, layout))
 
         def backward(output: Tensor) -> Tensor:
             assert replay.gradients is not None
-            with torch.autocast("cuda", enabled=False):
+            with torch.autocast(hidden.device.type, enabled=False):
                 # The activations are kept, so that this can be replayed twice after one forward pass.
                 first, *rest = torch.autograd.grad(
                     output, [hidden, *weights.values()], self.output_gradient, retain_graph=True

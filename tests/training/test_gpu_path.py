@@ -2,7 +2,7 @@
 
 import importlib
 import itertools
-from unittest.mock import Mock
+from unittest.mock import MagicMock, Mock
 
 import numpy as np
 import pytest
@@ -14,6 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from stylebert import (
     InputError,
@@ -32,7 +34,7 @@ from stylebert.files import resource
 from stylebert.inference.batching import pack_windows
 from stylebert.modeling.kernels import fuses_attention
 from stylebert.modeling.packing import fused_layout
-from stylebert.modeling.replay import filled_up
+from stylebert.modeling.replay import Replay, filled_up
 from stylebert.noise.masking import Masker
 from stylebert.pretraining.masked_lm import MaskedObjective
 from stylebert.randomness import derive
@@ -158,32 +160,63 @@ def test_the_gpu_equals_the_cpu(objective, batch, fused):
     assert (got - expected).norm() < 0.05 * expected.norm()
 
 
-@pytest.fixture
-def on_gpu(build, encoder):
-    """A model with an awkward head size, and what gives the loss of some texts in it."""
-    if not fuses_attention(torch.device("cuda"), torch.bfloat16):
+class RecordedGraph(TorchDispatchMode):
+    """A CUDA graph on a CPU: it runs the same operators on the same tensors again, and no Python between them."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        results = operator(*arguments, **options or {})
+        self.calls.append((operator, arguments, options or {}, results))
+        return results
+
+    def replay(self):
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            for operator, arguments, options, results in self.calls:
+                for old, new in zip(tree_leaves(results), tree_leaves(operator(*arguments, **options))):
+                    if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
+                        old.data.copy_(new)
+
+
+def masked_attention(*heads, boundaries, longest, dropout_rate, scale):
+    owners = torch.searchsorted(boundaries, torch.arange(len(heads[0])), right=True)
+    heads = [tensor.transpose(0, 1) for tensor in heads]
+    return F.scaled_dot_product_attention(*heads, owners == owners[:, None], dropout_rate, scale=scale).transpose(0, 1)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def replayable(request, build, encoder, monkeypatch):
+    """Makes a model with an awkward head size, and what gives the loss of some texts in it."""
+    if (device := request.param) == "cpu":
+        for name in ("graph_pool_handle", "Stream", "stream", "current_stream"):
+            monkeypatch.setattr(torch.cuda, name, MagicMock())
+        monkeypatch.setattr(torch.cuda, "CUDAGraph", RecordedGraph)
+        monkeypatch.setattr(torch.cuda, "graph", lambda graph, *_, **__: graph)
+        monkeypatch.setattr("stylebert.modeling.kernels.flash_attention", masked_attention)
+        monkeypatch.setattr("stylebert.modeling.kernels.is_eager_cpu", lambda tensor: False)
+    elif not fuses_attention(torch.device(device), torch.bfloat16):
         pytest.skip("graphs need the fused kernel")
 
-    def on_gpu(**options):
-        model = build(StyleBertModel, hidden_size=52, positions="rotary", **options).cuda().train()
-        model.pooler = None
+    def replayable(replays, **options):
+        model = build(StyleBertModel, hidden_size=52, positions="rotary", channels=["char"], **options).to(device)
+        model.pooler, model.embeddings.dropout_rate = None, 0
+        model.encoder.replay = Replay(model.encoder) if replays else None
 
         def loss(texts):
-            packed = send_to_device(pack_windows(whole_texts(encoder, [[text] for text in texts], 512), True), "cuda")
-            with torch.autocast("cuda", torch.bfloat16):
+            packed = send_to_device(pack_windows(whole_texts(encoder, [[text] for text in texts], 512), True), device)
+            with torch.autocast(device, torch.bfloat16):
                 return model.encode(packed)[:, ::2].sin().sum()
 
-        return model, loss
+        return model.train(), loss
 
-    return on_gpu
+    return replayable
 
 
-@pytest.mark.gpu
-def test_replayed_passes_equal_plain_ones_however_they_are_combined(on_gpu):
+def test_replayed_passes_equal_plain_ones_however_they_are_combined(replayable):
     def trained(replays):
-        model, loss = on_gpu()
-        if replays:
-            model.encoder.replay_small_batches()
+        model, loss = replayable(replays)
         results = []
         for texts in (TEXTS, TEXTS[::-1], DOCUMENTS[:3], TEXTS[:2]):
             loss(texts).backward()  # gradients accumulate
@@ -204,12 +237,9 @@ def test_replayed_passes_equal_plain_ones_however_they_are_combined(on_gpu):
     assert all((own - plain).norm() < 0.02 * plain.norm() for own, plain in zip(got, expected))
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("rate", ["hidden_dropout_prob", "attention_probs_dropout_prob"])
-def test_replayed_dropout_follows_the_seed(on_gpu, rate):
-    model, loss = on_gpu(**{rate: 0.3})
-    model.embeddings.dropout_rate = 0
-    model.encoder.replay_small_batches()
+def test_replayed_dropout_follows_the_seed(replayable, rate):
+    _, loss = replayable(True, **{rate: 0.3})
     loss(TEXTS).backward()
     losses = []
     for seed in (0, 1, 0):
