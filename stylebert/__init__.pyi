@@ -244,9 +244,9 @@ def finetune(
     typos: float = 0.0,
     hide: float = ...,
     speller: bool | None = ...,
-    overlap: int = 128,
     text_field: str | None = None,
     documents: Literal["auto", "line", "paragraph", "file"] = "auto",
+    overlap: int = 128,
     pairs: Literal["sentences", "window"] = "sentences",
     window: int = 44,
     max_answer_length: int | None = ...,
@@ -327,9 +327,9 @@ def finetune(
         hide: the share of training tokens shown as [MASK], so that rows are not memorised (default: by the
             model and the data)
         speller: keep the model's speller, if it has one (default: by the model and the data)
-        overlap: tokens shared by two windows of a long text, at most half (default: 128)
         text_field: the field or column that holds raw text (default: text, content, ...)
         documents: what a document is in plain text (default: auto)
+        overlap: tokens shared by two windows of a long text, at most half (default: 128)
         pairs: how pairs are cut from raw text (default: sentences)
         window: with --pairs window, the characters that are split in half (default: 44)
         max_answer_length: in tokens (default: 64, or the longest training answer) (default: by the model and
@@ -430,7 +430,7 @@ def correct(
         device: auto uses a GPU if there is one (default: auto)
         precision: auto uses bf16 where the hardware has it (default: auto)
         threshold: the probability from which an edit is made (default: 0.5)
-        protect: names and terms that must stay, or a file with one on each line
+        protect: names and terms that must stay, or a .txt file with one on each line
         corrections: your own, as a file of lines like `因该 应该`
         channels: those that say how alike characters are (default: the model's); char is none
         fonts: font files for the font channel
@@ -449,13 +449,13 @@ class Corrector(_Corrector):
         channels: str | Sequence[str] | None = None,
         fonts: str | Path | Sequence[str | Path] | None = None,
     ) -> None:
-        """Loads bert-base-chinese, or another pretrained BERT or StyleBERT.
+        """Loads bert-base-chinese, another pretrained BERT or StyleBERT, or a model from `finetune correct`.
 
         Args:
             device: auto uses a GPU if there is one (default: auto)
             precision: auto uses bf16 where the hardware has it (default: auto)
             threshold: the probability from which an edit is made (default: 0.5)
-            protect: names and terms that must stay, or a file with one on each line
+            protect: names and terms that must stay, or a .txt file with one on each line
             corrections: your own, as a file of lines like `因该 应该`
             channels: those that say how alike characters are (default: the model's); char is none
             fonts: font files for the font channel

@@ -3,8 +3,8 @@
     python tools/fit_corrector.py --sighan train.json --cscd dev.json.gz --text zhwiki/ --font ukai.ttc \\
       --out resources/corrector.json
 
-It uses SIGHAN 2015's training pairs but for the last 300, the first 1,500 pairs of CSCD-NS's dev set, and typos
-drawn on the raw text. The rest is held out.
+It uses SIGHAN 2015's training pairs but for the last 300, CSCD-NS's dev set but for rows 1,500 to 3,300, and
+typos drawn on the raw text. The rest is held out.
 """
 
 import argparse
@@ -19,19 +19,24 @@ import torch
 import torch.nn.functional as F
 
 from stylebert import StyleBertConfig
-from stylebert.correction.corrector import CHUNK, PIECE, SUSPECT, load_evidence, pieces_of, second_look
-from stylebert.correction.evidence import Evidence
-from stylebert.correction.pairs import read_pairs
+from stylebert.correction.corrector import read_pairs
+from stylebert.correction.evidence import Evidence, Reading
+from stylebert.correction.features import Candidates, candidates_for
+from stylebert.correction.looks import CHUNK, SUSPECT, load_evidence, second_look
 from stylebert.correction.scorer import Scorer, Scorers
 from stylebert.modeling.channels import CHANNELS
-from stylebert.noise.likeness import NAMES
+from stylebert.modeling.likeness import BUILT_IN
+from stylebert.noise.mistakes import Lookalikes, Mistakes, Style
 from stylebert.readers.documents import in_chunks, read_documents
 from stylebert.settings.correction import CorrectorSettings
+from stylebert.text.pieces import pieces_of
 
-SIGHAN_HELD_OUT, CSCD_FITTED = 300, 1500
+SIGHAN_HELD_OUT, CSCD_HELD_OUT = 300, slice(1500, 3300)
 DRAWN_TEXTS, HASTY_TEXTS = 4000, 2500
 STRETCH, FOLDS = 20, 8
-BUILT_IN = ["pinyin", "wubi", "chaizi"]
+KINDS = {"word": 10, "same sound": 50, "similar sound": 15, "similar shape": 25}
+CAREFUL = Style(KINDS, run_lengths={1: 80, 2: 20}, run_counts={0: 50, 1: 25, 2: 15, 3: 10})
+HASTY = Style(KINDS, run_lengths={1: 25, 2: 50, 3: 25}, run_counts={0: 25, 1: 50, 2: 25})
 
 
 def pairs_in(path: str) -> list[tuple[str, str]]:
@@ -39,57 +44,40 @@ def pairs_in(path: str) -> list[tuple[str, str]]:
 
 
 def drawn_pairs(evidence: Evidence, corpus: str) -> list[tuple[str, str]]:
-    """Clauses and sentences, half of them clean. Typos are common characters, like the right one in sound or shape."""
-    generator, lexicon = random.Random(0), evidence.encoder.lexicon
+    """Sentences and clauses with a few typos, and short clauses typed as hastily as a query."""
+    generator, lookalikes = random.Random(0), Lookalikes(evidence.alphabet)
     sentences = [s for text in read_documents([corpus]) for s in re.findall(r"[^。！？；\n]{8,60}[。！？；]", text)]
-    sentences = [sentence for sentence in sentences if lexicon.simplify(sentence) == sentence]
-    commonness = np.exp(0.6 * evidence.dictionary.frequencies[evidence.characters])
+    sentences = [sentence for sentence in sentences if evidence.alphabet.simplify(sentence) == sentence]
 
-    def typo(character: str) -> str:
-        alike = dict(zip(NAMES, evidence.likeness.of(int(lexicon.glyph_rows[ord(character)]))[0].T / 255))
-        shape = (alike["components"] + alike["deep components"] + alike["keys"] + alike["rank"]) ** 8
-        near = alike["near syllable"] * (1 - alike["syllable"]) + 0.3 * (alike["letters"] > 0.45)
-        kinds = [alike["syllable"] * commonness, near * commonness, shape * np.sqrt(commonness)]
-        weights = generator.choices(kinds, [0.6, 0.15, 0.25])[0] * (evidence.characters != ord(character))
-        return chr(generator.choices(evidence.characters, weights)[0]) if weights.any() else character
-
-    pairs = []
-    for sentence in generator.sample(sentences, min(DRAWN_TEXTS, len(sentences))):
+    def whole_or_clause(sentence: str) -> str:
         clauses = re.findall(r"[^，：。！？；]{6,}", sentence)
-        right = generator.choice(clauses) if clauses and generator.random() < 0.6 else sentence
-        places = [at for at, character in enumerate(right) if evidence.columns[ord(character)] >= 0]
-        wrong = set(generator.sample(places, min(len(places), generator.choice([0, 0, 0, 0, 1, 1, 2, 3]))))
-        wrong |= {at + 1 for at in sorted(wrong) if at + 1 in places and generator.random() < 0.2}
-        pairs.append(("".join(typo(c) if at in wrong else c for at, c in enumerate(right)), right))
-    clauses = [
-        clause
-        for sentence in sentences
-        for clause in re.findall(r"[^，：。！？；、]{7,}", sentence)
-        if len(clause) < 20
+        return generator.choice(clauses) if clauses and generator.random() < 0.6 else sentence
+
+    def sample(texts: list[str], count: int) -> list[str]:
+        return generator.sample(texts, min(count, len(texts)))
+
+    short = [c for sentence in sentences for c in re.findall(r"[^，：。！？；、]{7,}", sentence) if len(c) < 20]
+    groups = [
+        (Mistakes(lookalikes, CAREFUL), map(whole_or_clause, sample(sentences, DRAWN_TEXTS))),
+        (Mistakes(lookalikes, HASTY), sample(short, HASTY_TEXTS)),
     ]
-    for right in generator.sample(clauses, min(HASTY_TEXTS, len(clauses))):  # as a query is typed: a word or two astray
-        places, wrong = {at for at, character in enumerate(right) if evidence.columns[ord(character)] >= 0}, set()
-        for _ in range(generator.choice([0, 1, 1, 2]) * bool(places)):
-            start = generator.choice(sorted(places))
-            wrong |= places & set(range(start, start + generator.choice([1, 2, 2, 3])))
-        pairs.append(("".join(typo(c) if at in wrong else c for at, c in enumerate(right)), right))
-    return pairs
+    return [(mistype(right, generator.getrandbits(32)), right) for mistype, texts in groups for right in texts]
 
 
 def readings(evidence: Evidence, pairs: list[tuple[str, str]]):
     """Parts of the pairs as the corrector reads them, with the right character at each place."""
-    pieces = [(a[part], b[part]) for a, b in pairs if len(a) == len(b) for part in pieces_of(a, PIECE)]
+    pieces = [(a[part], b[part]) for a, b in pairs if len(a) == len(b) for part in pieces_of(a)]
     for chunk in in_chunks(pieces, lambda piece: len(piece[0]) - 15, CHUNK):
         reading = evidence.read([typed for typed, _ in chunk])
         places = zip(reading.texts[reading.places], reading.offsets[reading.places])
         yield reading, np.array([ord(chunk[text][1][at]) for text, at in places])
 
 
-def examples(reading, right: np.ndarray, rows: np.ndarray, candidates: np.ndarray, features: np.ndarray):
+def examples(reading: Reading, right: np.ndarray, candidates: Candidates):
     """The features, and the right choice: 0 to keep, or -1 if no candidate is right."""
-    typed = reading.words.points[reading.places[rows]]
-    matches = np.column_stack([typed, candidates]) == right[rows, None]
-    return features.astype(np.float16), np.where(matches.any(axis=1), matches.argmax(axis=1), -1)
+    typed = reading.words.points[reading.places[candidates.rows]]
+    matches = np.column_stack([typed, candidates.points]) == right[candidates.rows, None]
+    return candidates.features.astype(np.float16), np.where(matches.any(axis=1), matches.argmax(axis=1), -1)
 
 
 def fit(parts: list, width: int, detects: bool) -> Scorer:
@@ -139,29 +127,29 @@ def fit_scorers(evidences: list[Evidence], real: list[tuple[str, str]], drawn: l
     for evidence, reading, right in all_readings():
         # Most right characters teach nothing, so a tenth of those that the model is sure of stand for them all.
         typed = reading.words.points[reading.places]
-        is_plain = (typed == right) & (reading.expected[np.arange(len(typed)), evidence.columns[typed]] > -0.01)
+        of_typed = reading.expected[np.arange(len(typed)), evidence.alphabet.columns[typed]]
+        is_plain = (typed == right) & (of_typed > -0.01)
         rows = np.flatnonzero(~is_plain | (generator.random(len(typed)) < 0.1))
-        parts.append((*examples(reading, right, rows, *evidence.features(reading, rows)[:2]), 1 + 9 * is_plain[rows]))
+        parts.append((*examples(reading, right, candidates_for(evidence, reading, rows)), 1 + 9 * is_plain[rows]))
     first, parts = fit(parts, 24, detects=True), []
     for evidence, reading, right in all_readings():
         if looked := second_look(evidence, first, reading, SUSPECT):
-            parts.append((*examples(reading, right, *looked[:3]), np.ones(len(looked[0]))))
+            parts.append((*examples(reading, right, looked), np.ones(len(looked.rows))))
     return Scorers(first, fit(parts, 48, detects=False), count_habits(stretches))
 
 
-def remember_states(evidences: list[Evidence]) -> None:
+def remember_states(evidences: list[Evidence], known: dict[bytes, np.ndarray]) -> None:
     """They share a model, and read the same windows many times."""
-    known, states = {}, evidences[0]._states
+    states = evidences[0].states
 
-    def remembered(windows):
-        keys = [window.ids[0].tobytes() + window.entities.tobytes() for window in windows]
+    def remembered(windows, is_wanted):
+        keys = [window.ids[0].tobytes() for window in windows]
         new = {key: window for key, window in zip(keys, windows) if key not in known}
-        ends = np.cumsum([window.entities.sum() for window in new.values()], dtype=int)
-        known.update(zip(new, np.split(states(list(new.values())).astype(np.float16), ends)))
-        return np.concatenate([states([]), *(known[key] for key in keys)])
+        known.update(zip(new, (rows.astype(np.float16) for rows in states(list(new.values()), is_wanted))))
+        return [known[key] for key in keys]
 
     for evidence in evidences:
-        evidence._states = remembered
+        evidence.states = remembered
 
 
 def with_channels(evidence: Evidence, channels: dict) -> Evidence:
@@ -178,11 +166,11 @@ def main() -> None:
     subsets = [dict.fromkeys(names) for size in range(3) for names in combinations(BUILT_IN, size)]
     with_font = [dict.fromkeys(names) | font for names in (BUILT_IN, ["pinyin"], [], BUILT_IN)]
     evidences = [usual, *(with_channels(usual, channels) for channels in subsets + with_font)]
-    remember_states(evidences)
-    pairs = pairs_in(options.sighan)[:-SIGHAN_HELD_OUT] + pairs_in(options.cscd)[:CSCD_FITTED]
-    Path(options.out).write_text(
-        fit_scorers(evidences, pairs, drawn_pairs(evidences[-1], options.text)).to_json(), "utf-8"
-    )
+    remember_states(evidences, {})
+    cscd = pairs_in(options.cscd)
+    del cscd[CSCD_HELD_OUT]
+    pairs = pairs_in(options.sighan)[:-SIGHAN_HELD_OUT] + cscd
+    Path(options.out).write_text(fit_scorers(evidences, pairs, drawn_pairs(usual, options.text)).to_json(), "utf-8")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,6 @@
 """What a dictionary of words says of a change: whether the text then falls into likelier words."""
 
 from collections.abc import Iterable
-from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +8,7 @@ import numpy as np
 from stylebert.arrays import code_points
 from stylebert.randomness import mix
 from stylebert.text.lexicon import CODE_POINTS
+from stylebert.text.word_counts import character_counts, dictionary_words
 
 LONGEST = 5
 SPANS = [(length, offset) for length in range(2, LONGEST + 1) for offset in range(length)]
@@ -18,15 +16,6 @@ HOMOPHONES = 4  # the commonest words that are tried for each run of syllables
 NO_WORD = -np.inf
 OWN_WORD_COUNT = 2000  # a user's term is as likely as an everyday word
 _FACTORS = mix(np.arange(LONGEST), 0) | np.uint64(1)
-
-
-@cache
-def _jieba_words() -> tuple[list[str], np.ndarray]:
-    """jieba's dictionary, which rjieba holds too but does not give out."""
-    spec = find_spec("jieba")
-    assert spec is not None and spec.origin is not None
-    fields = Path(spec.origin).with_name("dict.txt").read_text(encoding="utf-8").split()
-    return fields[::3], np.array(fields[1::3], dtype=np.float64)
 
 
 def _hashes(symbols: np.ndarray) -> np.ndarray:
@@ -54,12 +43,12 @@ class Segmentation(NamedTuple):
 class Dictionary:
     def __init__(self, syllables: np.ndarray | None, own_words: Iterable[str] = ()) -> None:
         """`syllables` numbers each code point's sound, if sounds may be used."""
-        words, counts = _jieba_words()
+        words, counts = dictionary_words()
         words = [*words, *own_words]
         counts = np.append(counts, np.full(len(words) - len(counts), OWN_WORD_COUNT))
         lengths = np.fromiter(map(len, words), dtype=np.int64)
         points, chances = code_points("".join(words)), np.log(counts / counts.sum()).astype(np.float32)
-        self.frequencies = np.log1p(np.bincount(points, np.repeat(counts, lengths), CODE_POINTS)).astype(np.float32)
+        self.frequencies = np.log1p(character_counts(words, counts)).astype(np.float32)
         starts, alone = np.cumsum(lengths) - lengths, lengths == 1
         self.alone = np.full(CODE_POINTS, -np.log(counts.sum()), dtype=np.float32)
         self.alone[points[starts[alone]]], self.alone[0] = chances[alone], 0

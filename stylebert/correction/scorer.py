@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from stylebert.files import read_stored_json, resource, to_json
+from stylebert.settings.correction import SCORER_FILE
 
 FORMAT_VERSION = 1
-WEIGHTS_FILE = "corrector.json"
 
 
 class Scorer(nn.Module):
@@ -56,4 +56,4 @@ class Scorers(NamedTuple):
 
 @cache
 def shipped_scorers() -> Scorers:
-    return Scorers.load(resource(WEIGHTS_FILE))
+    return Scorers.load(resource(SCORER_FILE))

@@ -13,7 +13,6 @@ from stylebert.errors import InputError
 from stylebert.inference.batching import predictions_of, record_chunks, run_windows
 from stylebert.inference.onnx_model import ONNX_FILE, OnnxModel
 from stylebert.modeling.config import StyleBertConfig
-from stylebert.modeling.kernels import freeze_linear_layers
 from stylebert.readers.objects import has_columns
 from stylebert.readers.tables import Source
 from stylebert.settings.commands import PredictorSettings
@@ -47,6 +46,15 @@ def _is_dict_of_columns(inputs: Mapping) -> bool:
     return are_lists and inputs.keys().isdisjoint({"tokens", "words", "chars"})
 
 
+def in_place(records: Iterable[Record], predictions: Iterable[Prediction]) -> Iterator[tuple[Record, Prediction]]:
+    """`predictions` are of the usable records. Any other keeps its place, as `{"error": ...}`."""
+    predictions = iter(predictions)
+    for record in records:
+        if record.problem or record.note:
+            log.warning(f"{record.where}: {record.problem or record.note}")
+        yield record, {"error": f"{record.where}: {record.problem}"} if record.problem else next(predictions)
+
+
 class Predictor:
     """A loaded model. Call it with one input or many."""
 
@@ -67,7 +75,7 @@ class Predictor:
 
     def _load(self, task: Task) -> Any:
         model = load_trained(task.model_class, self.settings.model, self.config, task.encoder).to(self.device)
-        freeze_linear_layers(model.base_model.encoder, self.dtype)
+        model.base_model.encoder.freeze(self.dtype)
         return model
 
     def __call__(self, inputs: Any) -> Any:
@@ -92,22 +100,15 @@ class Predictor:
         return (prediction for _, prediction in self.stream(records))
 
     def read(self, data: Source, given: ColumnSettings | None = None) -> Iterator[Record]:
-        return read_records(self.task, str(data) if isinstance(data, Path) else data, False, given)
+        return read_records(self.task, data, False, given)
 
     def stream(self, records: Iterable[Record]) -> Iterator[tuple[Record, Prediction]]:
-        """A row that cannot be used keeps its place, as `{"error": ...}`."""
         for chunk in record_chunks(self.task, records):
             usable = [record for record in chunk if not record.problem]
             own = self._predict(self.task, self.model, [r for r in usable if not self._is_pair(r)])
             pairs = [record for record in usable if self._is_pair(record)]
             scored = self._predict(*self._pair_head, pairs) if pairs else iter(())
-            for record in chunk:
-                if record.problem or record.note:
-                    log.warning(f"{record.where}: {record.problem or record.note}")
-                if record.problem:
-                    yield record, {"error": f"{record.where}: {record.problem}"}
-                else:
-                    yield record, next(scored if self._is_pair(record) else own)
+            yield from in_place(chunk, [next(scored if self._is_pair(record) else own) for record in usable])
 
     def predict(self, records: Sequence[Record]) -> list[Prediction]:
         """For records that are all usable."""

@@ -7,12 +7,15 @@ from pydantic import Field
 from stylebert.settings.base import Name, Names, Paths, Terms, setting
 from stylebert.settings.shared import BERT, ColumnSettings, DeviceSettings
 
+SCORER_FILE = "corrector.json"
+THRESHOLD_HELP = "the probability from which an edit is made"
+
 
 class CorrectorSettings(DeviceSettings):
     HEADING = "options"
-    model: Name = setting(BERT, "a pretrained BERT or StyleBERT model")
-    threshold: Annotated[float, Field(gt=0, le=1)] = setting(0.5, "the probability from which an edit is made")
-    protect: Terms | None = setting(None, "names and terms that must stay, or a file with one on each line")
+    model: Name = setting(BERT, "a pretrained BERT or StyleBERT model, or one from `finetune correct`")
+    threshold: Annotated[float, Field(gt=0, le=1)] = setting(0.5, THRESHOLD_HELP)
+    protect: Terms | None = setting(None, "names and terms that must stay, or a .txt file with one on each line")
     corrections: Name | dict[str, str] | None = setting(None, "your own, as a file of lines like `因该 应该`")
     channels: Names | None = setting(
         None, "those that say how alike characters are (default: the model's); char is none"

@@ -16,12 +16,13 @@ from pypinyin import lazy_pinyin
 from stylebert import Corrector, InputError, correct
 from stylebert.arrays import code_points
 from stylebert.cli import main
-from stylebert.correction.corrector import pieces_of
 from stylebert.correction.dictionary import LONGEST, Dictionary
-from stylebert.correction.scores import correction_scores
+from stylebert.correction.own_lists import read_terms
 from stylebert.modeling.channels import Channel, register_channel, symbol_table
-from stylebert.noise.likeness import NAMES, Likeness
+from stylebert.modeling.likeness import NAMES, Likeness
+from stylebert.tasks.correction_scores import correction_scores
 from stylebert.text.lexicon import common_characters, package_lexicon
+from stylebert.text.pieces import pieces_of
 
 TYPED, RIGHT = "北京是中国的手都，也是一座古城。", "北京是中国的首都，也是一座古城。"
 FONT = Path("/usr/share/fonts/truetype/arphic/ukai.ttc")
@@ -115,6 +116,13 @@ def test_protected_terms_stay_and_own_corrections_are_made(pretrained, tmp_path)
         correct(TYPED, pretrained, protect="nmaes.txt")
 
 
+def test_a_term_stays_a_term_beside_a_file_of_its_name(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "手都", "古城\n")
+    assert read_terms(["手都", "长" * 300, "./手都"]) == ["手都", "长" * 300, "古城"]
+    assert "write ./手都" in capsys.readouterr().err
+
+
 def test_every_row_of_a_file_keeps_its_place(cli, pretrained, tmp_path):
     rows = cli("correct", "--model", pretrained, "--data", write(tmp_path / "a.txt", f" {TYPED} \n\nabc\n"))
     assert [row.get("corrected") for row in rows] == [f" {RIGHT} ", None, "abc"]
@@ -159,16 +167,16 @@ def test_a_terminal_gets_colour_and_no_control_codes_of_the_inputs(pretrained, c
     assert "\x1b[1;32m首" in shown and "same sound" in shown and "\x1b[2J" not in shown
 
 
-def test_a_fine_tuned_model_is_refused(cli, classifier):
+def test_a_model_for_another_task_is_refused(cli, classifier):
     assert "Give a pretrained model" in cli("correct", "好", "--model", classifier, fails=True)
 
 
 def test_the_models_expectations_are_those_of_a_plain_pass(bert_folder):
-    evidence, text = Corrector(bert_folder, precision="fp32").evidence, "今天天气很好"
+    evidence, text = Corrector(bert_folder, precision="fp32").finder.evidence, "今天天气很好"
     bert, tokenizer = (
         kind.from_pretrained(bert_folder) for kind in (transformers.BertForMaskedLM, transformers.BertTokenizer)
     )
-    tokens = tokenizer.convert_tokens_to_ids(list(map(chr, evidence.characters)))
+    tokens = tokenizer.convert_tokens_to_ids(list(map(chr, evidence.alphabet.characters)))
 
     @torch.no_grad()
     def plain(shown):
@@ -232,6 +240,6 @@ def test_a_users_own_channel_takes_part(pretrained):
 
 @pytest.mark.skipif(not FONT.exists(), reason="needs Debian's fonts-arphic-ukai")
 def test_the_font_channel_finds_look_alikes(pretrained):
-    evidence = Corrector(pretrained, channels="char,font", fonts=FONT).evidence
+    evidence = Corrector(pretrained, channels="char,font", fonts=FONT).finder.evidence
     ranks = evidence.likeness.of(evidence.encoder.lexicon.glyph_rows[ord("己")])[0][:, -1]
-    assert "已" in map(chr, evidence.characters[np.argsort(ranks)[-4:]])
+    assert "已" in map(chr, evidence.alphabet.characters[np.argsort(ranks)[-4:]])
