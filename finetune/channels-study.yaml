@@ -1,40 +1,43 @@
 # Where do the channels help downstream? docs/studies.md has the results, and where the data comes from.
-#   stylebert ablate finetune/channels-study.yaml --out runs/channels --jobs 6
+#   stylebert ablate finetune/channels-study.yaml --out runs/channels
 title: Where the channels help
 base:
   corpus: data/corpus/news-train.jsonl.gz
   dev: data/corpus/news-dev.jsonl.gz
-  size: mini
+  size: tiny
   pair_task: nsp  # without it, so small a model cannot learn the NSP task
-  batch_size: 64
   steps: 1500
-  eval_every: 500
+  eval_every: 1500
 seeds: [0, 1, 2, 3, 4]
 variants:
   char only: {channels: [char]}
   all four: {channels: [char, pinyin, wubi, chaizi]}
 tune:
   weight_decay: [0.01, 0.1]
+  finetune: {muon_learning_rate: [0.002, 0.006]}
 finetune:
   noise: {sound: 0.15, shape: 0.15}
-  tune: {muon_learning_rate: [0.002, 0.006]}
 tasks:
   titles:
     task: classify
     train: data/classify/thucnews-titles/train.txt
     test: data/classify/thucnews-titles/dev.txt
     columns: text,label
+    epochs: 3
   relations:
     task: relation
     train: data/relation/people-tagged/rbert_train.csv
     test: data/relation/people-tagged/rbert_test.csv
     columns: relation,text
+    epochs: 6
   NSP:
     task: nsp
-    train: data/corpus/zhwiki/wiki_00
-    test: data/corpus/zhwiki/wiki_01
+    train: data/corpus/news-train.jsonl.gz
+    pairs: window
+    epochs: 1
   NER:
     task: ner
     train: data/ner/weibo/weiboNER_2nd_conll.train
     dev: data/ner/weibo/weiboNER_2nd_conll.dev
     test: data/ner/weibo/weiboNER_2nd_conll.test
+    epochs: 6

@@ -100,6 +100,8 @@ def _scores(summary: Summary, panels: list[list[Measure]], figure: Any) -> None:
     for number, panel in enumerate(panels, 1):
         axes = figure.add_subplot(-(-len(panels) // columns), columns, number)
         for (name, look), offset in zip(looks.items(), _offsets(len(looks))):
+            if name not in panel[0].results:  # its settings gave the task another metric
+                continue
             runs = [run for run in summary["runs"] if run["variant"] == name]
             values = np.array([[m.scale * run["scores"][m.key]["value"] for m in panel] for run in runs])
             places = np.arange(len(panel)) + offset

@@ -21,7 +21,9 @@ def expand(grid: Options) -> list[Options]:
     """Every combination of the listed values. An empty grid has one, which sets nothing."""
     axes = {}
     for name, values in grid.items():
-        axes[name] = expand(values) if name == FINETUNE and isinstance(values, dict) else values
+        if name == FINETUNE and not isinstance(values, dict):
+            raise ValueError("`finetune` must hold settings and their values, like {epochs: [2, 4]}")
+        axes[name] = expand(values) if name == FINETUNE else values
         if not isinstance(axes[name], list) or not axes[name]:
             raise ValueError(f"list the values of {name} to try, like [a, b]")
     return [dict(zip(axes, values)) for values in product(*axes.values())]
@@ -39,6 +41,10 @@ def describe(point: Options) -> str:
 def merged(options: Options, changes: Options) -> Options:
     both = {FINETUNE: options[FINETUNE] | changes[FINETUNE]} if FINETUNE in options.keys() & changes.keys() else {}
     return options | changes | both
+
+
+def _keys(options: Options) -> set[str]:
+    return options.keys() - {FINETUNE} | {f"{FINETUNE}: {name}" for name in options.get(FINETUNE, ())}
 
 
 def _checked_grid(grid: Any) -> Any:
@@ -108,7 +114,7 @@ class Study(Settings):
         for name, options in self.variants.items():
             if not isinstance((options or {}).get(FINETUNE, {}), dict):
                 raise ValueError(f"in the variant {name!r}, `finetune` must hold settings, like {{epochs: 3}}.")
-            if twice := sorted((options or {}).keys() & self.grid.keys() - {FINETUNE}):
+            if twice := sorted(_keys(options or {}) & _keys(expand(self.grid)[0])):
                 raise ValueError(f"{twice[0]} is set both by the variant {name!r} and by the grid. Remove one.")
         variants = [name for name, _ in self.all_variants()]
         self.fill_none(control=variants[0])

@@ -43,6 +43,7 @@ def variant_b(**changes):
         (variant_b(clip=1) | {"tune": {"clip": [1, 2]}}, "`tune` would replace"),
         ({"tune": {"batch_size": [4, 8]}}, "same data"),
         ({"grid": {"clip": 1}}, "list the values of clip"),
+        (variant_b(finetune={"clip": 1}) | {"grid": {"finetune": {"clip": [2]}}}, "and by the grid"),
         ({"equal": "time"}, "go together"),
         ({"base": BASE | {"minutes": 1}}, "one budget"),
         ({"base": None}, "name a `model`"),
