@@ -30,6 +30,7 @@ _MODULES = {
     "StyleBertForNextSentencePrediction": "modeling.task_heads",
     "StyleBertForTokenClassification": "modeling.task_heads",
     "StyleBertForQuestionAnswering": "modeling.task_heads",
+    "StyleBertForSpellingCorrection": "modeling.correction_head",
     "StyleBertForTripleExtraction": "modeling.triple_head",
 }
 __all__ = list(_MODULES)

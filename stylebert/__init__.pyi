@@ -9,6 +9,7 @@ from stylebert.correction.corrector import Corrector as _Corrector
 from stylebert.errors import InputError as InputError
 from stylebert.inference.predictor import Predictor as _Predictor
 from stylebert.modeling.config import StyleBertConfig as StyleBertConfig
+from stylebert.modeling.correction_head import StyleBertForSpellingCorrection as StyleBertForSpellingCorrection
 from stylebert.modeling.model import StyleBertModel as StyleBertModel
 from stylebert.modeling.pretraining_heads import StyleBertForMaskedLM as StyleBertForMaskedLM
 from stylebert.modeling.pretraining_heads import StyleBertForPreTraining as StyleBertForPreTraining

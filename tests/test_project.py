@@ -33,7 +33,7 @@ LAYERS = [
     "cli",
 ]
 # Later pages use the models that earlier ones train.
-PAGES = ["text", "pretraining", "finetuning", "typos", "correction", "python", "studies", "extending"]
+PAGES = ["text", "pretraining", "finetuning", "typos", "correction", "python", "studies", "channels", "extending"]
 
 
 def test_imports_point_one_way():

@@ -130,6 +130,7 @@ class FusionEmbeddings(nn.Module):
     """
 
     default_features: Tensor
+    left_out: tuple[str, ...] = ()  # channels that are knocked out, for a head that reads them too
     is_compiled_alone = True
 
     def __init__(self, config: StyleBertConfig) -> None:

@@ -1,7 +1,7 @@
 """BERT's layers, with BERT's weight names, over packed tokens."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers.models.bert.modeling_bert import BertLayer
 
 from stylebert.modeling.config import StyleBertConfig
-from stylebert.modeling.kernels import attend, attention_biases, compute_dtype, dropout, freeze_linear_layers
+from stylebert.modeling.kernels import FrozenLinear, attend, attention_biases, compute_dtype, dropout
 from stylebert.modeling.packing import Layout, Packed
 from stylebert.modeling.replay import Replay
 
@@ -54,11 +54,24 @@ def rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 class PackedLayer(BertLayer):
     is_compiled_alone = True  # every layer then reuses the first one's kernels
 
+    def freeze(self, dtype: torch.dtype) -> None:
+        attention = self.attention.self
+        attention.together = FrozenLinear([attention.query, attention.key, attention.value], dtype)
+        attention.query = attention.key = attention.value = None
+        for part in (self.attention.output, self.output):
+            part.dense = FrozenLinear([part.dense], dtype)
+        if attention.config.hidden_act == "gelu":
+            self.intermediate: nn.Module = FrozenLinear([self.intermediate.dense], dtype, then_gelu=True)
+        else:
+            self.intermediate.dense = FrozenLinear([self.intermediate.dense], dtype)
+
     def project(self, hidden: Tensor) -> Sequence[Tensor]:
         """Queries, keys and values, each [tokens, heads, head size]."""
         attention = self.attention.self
         layers, heads = (attention.query, attention.key, attention.value), attention.num_attention_heads
         inputs = hidden.to(compute_dtype(hidden))
+        if attention.query is None:
+            return attention.together(inputs).unflatten(-1, (3, heads, -1)).unbind(1)
         if hidden.is_cpu or any(type(layer) is not nn.Linear for layer in layers):  # as under LoRA
             return [layer(inputs).unflatten(-1, (heads, -1)) for layer in layers]
         weight, bias = torch.cat([layer.weight for layer in layers]), torch.cat([layer.bias for layer in layers])
@@ -92,7 +105,8 @@ class PackedEncoder(nn.Module):
 
     def freeze(self, dtype: torch.dtype) -> None:
         """Makes it quicker at inference in `dtype`, and good for nothing else."""
-        freeze_linear_layers(self, dtype)
+        for layer in self.layer:
+            cast(PackedLayer, layer).freeze(dtype)
         self.replay_small_batches()
 
     def replay_small_batches(self) -> None:

@@ -1,5 +1,6 @@
 """The few operations whose fastest form depends on the device."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -35,30 +36,26 @@ def dropout(values: Tensor, rate: float) -> Tensor:
     return values * kept.view(values.shape).to(values.dtype).mul_(1 / (1 - rate))
 
 
-class _BlockedLinear(nn.Module):
-    """A linear layer whose weight is stored in oneDNN's blocked layout, as `torch.compile` stores a frozen one."""
+class FrozenLinear(nn.Module):
+    """Linear layers on one input as one product, for inference. Their weights are cast and laid out only once."""
 
     USUAL_ROWS = 64
 
-    def __init__(self, layer: nn.Linear) -> None:
+    def __init__(self, layers: Sequence[Any], dtype: torch.dtype, then_gelu: bool = False) -> None:
         super().__init__()
-        self.weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), self.USUAL_ROWS)
-        self.bias = layer.bias.detach()
+        self.weight = torch.cat([layer.weight.detach() for layer in layers]).to(dtype)
+        self.bias, self.then_gelu = torch.cat([layer.bias.detach() for layer in layers]).to(dtype), then_gelu
+        has_onednn = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+        if self.weight.is_cpu and has_onednn and (dtype == torch.float32 or torch.cpu._is_avx512_bf16_supported()):
+            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, self.USUAL_ROWS)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "none", [], "")
-
-
-def freeze_linear_layers(module: nn.Module, dtype: torch.dtype) -> None:
-    """For inference only. Does once the cast or the reordering that each call would otherwise do to the weights."""
-    has_onednn = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    for name, child in module.named_children():
-        if not isinstance(child, nn.Linear):
-            freeze_linear_layers(child, dtype)
-        elif has_onednn and child.weight.is_cpu and dtype == torch.float32:
-            setattr(module, name, _BlockedLinear(child))
-        else:
-            child.to(dtype)
+        inputs = inputs.to(self.bias.dtype)
+        if self.weight.is_mkldnn:
+            after: tuple[str, list, str] = ("gelu", [], "none") if self.then_gelu else ("none", [], "")
+            return torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, *after)
+        outputs = F.linear(inputs, self.weight, self.bias)
+        return F.gelu(outputs) if self.then_gelu else outputs
 
 
 class _LinearSoftmaxLoss(torch.autograd.Function):

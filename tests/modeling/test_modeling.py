@@ -20,7 +20,7 @@ from stylebert.corpus.examples import Examples
 from stylebert.corpus.stored import Corpus
 from stylebert.modeling.channels import Channel, register_channel
 from stylebert.modeling.encoder import Trace
-from stylebert.modeling.kernels import attend, attention_biases, dropout, freeze_linear_layers, linear_cross_entropy
+from stylebert.modeling.kernels import attend, attention_biases, dropout, linear_cross_entropy
 from stylebert.modeling.packing import layout_by_length, pack
 from stylebert.modeling.sub_encoders import SubEncoder, register_sub_encoder
 from stylebert.noise.masking import Masker
@@ -238,13 +238,14 @@ def test_activation_checkpointing_gives_the_same_gradients(build, inputs):
     assert_close(*results)
 
 
-def test_frozen_linear_layers_give_the_same_states(build, inputs):
-    model = build(StyleBertModel).eval()
+@pytest.mark.parametrize("activation", ["gelu", "relu"])
+def test_frozen_linear_layers_give_the_same_states(build, inputs, activation):
+    model = build(StyleBertModel, hidden_act=activation).eval()
     with torch.no_grad():
         for name, bias in model.named_parameters():
             bias += name.endswith("bias") * torch.randn_like(bias)
         expected = model(**inputs).last_hidden_state
-        freeze_linear_layers(model.encoder, torch.float32)
+        model.encoder.freeze(torch.float32)
         assert_close(model(**inputs).last_hidden_state, expected, atol=1e-4, rtol=0)
 
 
