@@ -129,7 +129,7 @@ def pretrain(
             for large; else 32)
         max_length: most tokens in an example (default: 128)
         seed: fixes initial weights, data order, masks and dropout (default: 0)
-        channels: of char,pinyin,wubi,chaizi,font (default: the model's, or the first four)
+        channels: of char,pinyin,wubi,chaizi,font,bigrams,syllables (default: the model's, or the first four)
         sub_encoder: for new channels: textcnn (default), rnn, or one each, like pinyin=rnn,wubi=textcnn
         fonts: font files for the font channel
         dropout: on hidden states (default: the starting model's; 0 for a new model)
@@ -286,7 +286,7 @@ def finetune(
         epochs: stop after this many passes over the data (default: by the model and the data)
         minutes: stop after this much training time; the schedule follows the clock
         batch_size: examples in one step, over all processes (default: by the model and the data)
-        channels: of char,pinyin,wubi,chaizi,font (default: the model's, or the first four)
+        channels: of char,pinyin,wubi,chaizi,font,bigrams,syllables (default: the model's, or the first four)
         sub_encoder: for new channels: textcnn (default), rnn, or one each, like pinyin=rnn,wubi=textcnn
         fonts: font files for the font channel
         dropout: on hidden states (default: the starting model's; 0 for a new model)

@@ -8,7 +8,7 @@ import numpy as np
 from stylebert.errors import InputError
 from stylebert.modeling.config import StyleBertConfig
 from stylebert.registry import Registry
-from stylebert.text.encoder import GLYPH, PINYIN
+from stylebert.text.encoder import GLYPH, PINYIN, TOKEN
 from stylebert.text.lexicon import Lexicon
 
 CHANNELS: Registry["Channel"] = Registry("channel", also="char")
@@ -57,6 +57,28 @@ class Wubi(Channel):
 class Chaizi(Channel):
     def table(self, lexicon: Lexicon, config: StyleBertConfig) -> np.ndarray:
         return symbol_table(lexicon.chaizi)
+
+
+@register_channel("bigrams")
+class Bigrams(Channel):
+    """Each token beside its neighbours. Most Chinese words are two characters, so this stands in for the word."""
+
+    indexed_by = TOKEN
+    sub_encoder = "pairs"
+
+    def table(self, lexicon: Lexicon, config: StyleBertConfig) -> np.ndarray:
+        return np.arange(config.vocab_size)[:, None] % 2**15
+
+
+@register_channel("syllables")
+class Syllables(Channel):
+    """Each syllable, without its tone, beside its neighbours: a word as it stays after a homophone typo."""
+
+    indexed_by = PINYIN
+    sub_encoder = "pairs"
+
+    def table(self, lexicon: Lexicon, config: StyleBertConfig) -> np.ndarray:
+        return np.unique([reading[:-1] for reading in lexicon.readings], return_inverse=True)[1][:, None]
 
 
 @register_channel("font")

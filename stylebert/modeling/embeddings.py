@@ -20,6 +20,7 @@ from stylebert.text.lexicon import Lexicon
 # Below this many rows, encoding a few rows on demand is quicker than folding the whole table first.
 FOLD_AFTER_ROWS = 2000
 SYMBOL_STD = 0.3
+PAIR_STD = 0.02  # most pairs are rare, and a rare one should say next to nothing
 # The default features of [UNK], which can be any character, and of tokens that the model knows nothing about.
 NO_DEFAULT = -1
 
@@ -65,7 +66,7 @@ class FeatureChannel(nn.Module):
             if reset := getattr(part, "reset_parameters", None):
                 reset()
             if isinstance(part, nn.Embedding):
-                part.weight.mul_(SYMBOL_STD)
+                part.weight.mul_(PAIR_STD if self.sub_encoder.reads_neighbours else SYMBOL_STD)
 
     def train(self, mode: bool = True) -> "FeatureChannel":
         self._folded, self._rows_served = None, 0
@@ -97,7 +98,7 @@ class FeatureChannel(nn.Module):
     def fix(self) -> None:
         """Replaces the sub-encoder by its results for good, as an exported graph needs."""
         with torch.no_grad():
-            self.fixed = self._fold()
+            self.fixed = None if self.sub_encoder.reads_neighbours else self._fold()
 
     def _fold(self) -> Tensor:
         """The vectors of the whole table, kept for as long as the weights stay as they are."""
@@ -106,8 +107,16 @@ class FeatureChannel(nn.Module):
             self._folded = weights, torch.cat([self._encode_trimmed(part) for part in self.table.split(4096)])
         return self._folded[1]
 
-    def forward(self, rows: Tensor) -> Tensor:
+    def _encode_in_context(self, rows: Tensor, follows: Tensor | None) -> Tensor:
+        own = self.table[rows].long()
+        joined = own * 0 if follows is None else follows[:, None]
+        return self.sub_encoder(torch.cat([own.roll(1, 0) * joined, own, (own * joined).roll(-1, 0)], dim=1))
+
+    def forward(self, rows: Tensor, follows: Tensor | None = None) -> Tensor:
+        """`follows` is true where a token goes on from the one before. Without it, each stands alone."""
         rows = rows * (rows < len(self.table))
+        if self.sub_encoder.reads_neighbours:
+            return self._encode_in_context(rows, follows)
         if self.fixed is not None:
             return F.embedding(rows, self.fixed)
         if not (self.training or torch.is_grad_enabled() or torch.compiler.is_compiling()):
@@ -155,11 +164,11 @@ class FusionEmbeddings(nn.Module):
     def feature_channels(self) -> list[FeatureChannel]:
         return [channel for channel in self.channels.values() if isinstance(channel, FeatureChannel)]
 
-    def fuse_features(self, ids: Tensor) -> Tensor:
+    def fuse_features(self, ids: Tensor, follows: Tensor | None = None) -> Tensor:
         """What the feature channels add for [3, tokens] ids."""
         channels = self.feature_channels()
         weight = torch.cat([channel.projection.weight for channel in channels], dim=1)
-        vectors = torch.cat([channel(ids[channel.indexed_by]) for channel in channels], dim=1)
+        vectors = torch.cat([channel(ids[channel.indexed_by], follows) for channel in channels], dim=1)
         return F.linear(vectors.to(weight.dtype), weight)
 
     def vocabulary_ids(self) -> Tensor:
@@ -175,7 +184,7 @@ class FusionEmbeddings(nn.Module):
             # [MASK], Latin and punctuation have no features, so they keep their own embeddings.
             hidden = hidden * (packed.ids[GLYPH] == 0).unsqueeze(1)
         if len(self.channels):
-            hidden = hidden + (self.fuse_features(packed.ids) if features is None else features)
+            hidden = hidden + (self.fuse_features(packed.ids, packed.follows()) if features is None else features)
         hidden = hidden + self.token_type_embeddings(packed.token_types)
         if self.position_embeddings is not None:
             hidden = hidden + self.position_embeddings(packed.positions)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from stylebert.arrays import bounds_of, power_of_two, ranges, round_up
@@ -40,6 +41,11 @@ class Packed(NamedTuple):
     entities: Tensor | None = None  # [tokens]: 1 in a relation's head, 2 in its tail, 3 in both
     token_vectors: Tensor | None = None  # [tokens, width]: replaces the char embeddings
     real: Tensor | None = None  # [tokens]: false at any padding that was left in
+
+    def follows(self) -> Tensor:
+        """[tokens]: whether each token and the one before it are real, and of one sequence."""
+        sequences = self.sequences if self.real is None else self.sequences.masked_fill(~self.real, -2)
+        return (self.sequences == F.pad(sequences, (1, 0), value=-1)[:-1]) & (self.sequences == sequences)
 
 
 def as_index(array: np.ndarray) -> Tensor:

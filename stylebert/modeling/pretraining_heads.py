@@ -62,7 +62,8 @@ class _MaskedLanguageModel(StyleBertPreTrainedModel):
         embeddings, head = self.bert.embeddings, self.cls.predictions
         features = vocabulary_features = None
         if self.config.feature_logits and len(embeddings.channels):
-            both = embeddings.fuse_features(torch.cat([packed.ids, embeddings.vocabulary_ids()], dim=1))
+            follows = F.pad(packed.follows(), (0, self.config.vocab_size))
+            both = embeddings.fuse_features(torch.cat([packed.ids, embeddings.vocabulary_ids()], dim=1), follows)
             features, vocabulary_features = both.split([packed.ids.shape[1], self.config.vocab_size])
         if rows is None or other_rows is None:
             hidden = self.bert.encode(packed, rows, trace, features=features)

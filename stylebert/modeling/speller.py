@@ -35,8 +35,7 @@ class Speller(nn.Module):
         if packed.real is not None:
             rows = rows.masked_fill(~packed.real, last_row)
         ranks = self.ranks[rows].long()
-        follows = packed.sequences == F.pad(packed.sequences, (1, 0), value=-1)[:-1]
-        before = ranks.roll(1, 0) * follows[:, None]
+        before = ranks.roll(1, 0) * packed.follows()[:, None]
         pairs = (self.affinities[before[:, :, None], ranks[:, None, :]].float() * LOG_STEP).exp()
 
         # The forward-backward algorithm, for all tokens at once: each round carries the evidence one token on.

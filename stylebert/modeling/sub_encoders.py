@@ -18,6 +18,7 @@ class SubEncoder(nn.Module):
 
     output_size: int
     ignores_padding = False  # whether columns of zeros at the end can be cut off without changing the result
+    reads_neighbours = False  # whether it gets the rows of the tokens before, at and after each place, side by side
 
     def __init__(self, alphabet: int, length: int, size: int) -> None:
         super().__init__()
@@ -95,3 +96,19 @@ class Pixels(SubEncoder):
     def forward(self, symbols: Tensor) -> Tensor:
         ink = symbols.to(self.dense.weight.dtype) / 255
         return self.dense(ink - ink.mean(dim=1, keepdim=True))
+
+
+@register_sub_encoder("pairs")
+class HashedPairs(SubEncoder):
+    """A vector for a symbol with the one before it, and one with the one after, from a table of hashed pairs."""
+
+    ROWS, MULTIPLIER = 131_071, 40_507  # both prime
+    reads_neighbours = True
+
+    def __init__(self, alphabet: int, length: int, size: int) -> None:
+        super().__init__(alphabet, length, size)
+        self.symbols = nn.Embedding(self.ROWS, size // 2)
+        self.output_size = 2 * (size // 2)
+
+    def forward(self, symbols: Tensor) -> Tensor:
+        return self.symbols((symbols[:, :2] * self.MULTIPLIER + symbols[:, 1:]) % self.ROWS).flatten(1)

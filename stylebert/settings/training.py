@@ -54,7 +54,9 @@ class _Budget(Settings):
 
 class _Model(Settings):
     HEADING = "the model"
-    channels: Names | None = setting(None, "of char,pinyin,wubi,chaizi,font (default: the model's, or the first four)")
+    channels: Names | None = setting(
+        None, "of char,pinyin,wubi,chaizi,font,bigrams,syllables (default: the model's, or the first four)"
+    )
     sub_encoder: Annotated[str | dict[str, str], BeforeValidator(split_pairs)] | None = setting(
         None, "for new channels: textcnn (default), rnn, or one each, like pinyin=rnn,wubi=textcnn"
     )

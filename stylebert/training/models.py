@@ -117,7 +117,7 @@ def apply_settings(config: StyleBertConfig, settings: TrainSettings) -> None:
     current |= {name: kind for name, kind in (config.sub_encoders or {}).items() if name in current}
     chosen = settings.sub_encoder or {}
     if isinstance(chosen, str):
-        chosen = {name: chosen for name, kind in current.items() if kind != "pixels"}
+        chosen = {name: chosen for name, kind in current.items() if kind not in ("pixels", "pairs")}
     for name, kind in chosen.items():
         if name not in current:
             raise InputError(
