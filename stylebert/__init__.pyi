@@ -154,7 +154,8 @@ def pretrain(
         device: auto uses a GPU if there is one (default: auto)
         precision: auto uses bf16 where the hardware has it (default: auto)
         micro_batch_size: most examples that a device takes at once; the rest accumulate
-        compile: use torch.compile (default: for a large pretraining run on a GPU)
+        compile: use torch.compile (default: to pretrain large batches on a GPU); --no-compile also turns off
+            CUDA graphs
         activation_checkpointing: recompute activations to save memory
         peak_tflops: one device's peak, for FLOP utilisation (default: known GPUs)
         save_every: steps between checkpoints (default: 1000)
@@ -309,7 +310,8 @@ def finetune(
         device: auto uses a GPU if there is one (default: auto)
         precision: auto uses bf16 where the hardware has it (default: auto)
         micro_batch_size: most examples that a device takes at once; the rest accumulate
-        compile: use torch.compile (default: for a large pretraining run on a GPU)
+        compile: use torch.compile (default: to pretrain large batches on a GPU); --no-compile also turns off
+            CUDA graphs
         activation_checkpointing: recompute activations to save memory
         workers: processes for data work (default: automatic)
         peak_tflops: one device's peak, for FLOP utilisation (default: known GPUs)

@@ -18,6 +18,7 @@ from torch.func import functional_call
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from stylebert.arrays import power_of_two, round_up
+from stylebert.console import log
 from stylebert.modeling.kernels import compute_dtype
 from stylebert.modeling.packing import Layout
 
@@ -48,6 +49,7 @@ class Replay:
         self._layers = weakref.ref(layers)  # which own this
         self.trained = {name: weight for name, weight in layers.named_parameters() if weight.requires_grad}
         self.passes: dict[tuple, _Pass] = {}
+        self.most_shapes = MOST_SHAPES
         self.pool, self.stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
         self.gradients: Tensor | None = None  # of all the trained weights, end to end
         self.awaited: StorageWeakRef | None = None  # alive while a backward pass may still read that memory
@@ -80,9 +82,14 @@ class Replay:
         key = len(inputs[0]), len(inputs[2]), longest, *mode
         with self.lock:
             if key not in self.passes:
-                if len(self.passes) == MOST_SHAPES:
+                if len(self.passes) >= self.most_shapes:
                     return None
-                self.passes[key] = _Pass(self, inputs, longest, learns)
+                try:
+                    self.passes[key] = _Pass(self, inputs, longest, learns)
+                except RuntimeError as error:  # such as a hook that reads a value back, which no graph can hold
+                    log.warning(f"The encoder goes on without CUDA graphs, and so more slowly: {error}")
+                    self.most_shapes = 0
+                    return None
             if learns:
                 return _Replayed.apply(self, self.passes[key], *inputs, *self.trained.values())[: len(hidden)]
             return self.passes[key].forward(inputs)[: len(hidden)]

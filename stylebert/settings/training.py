@@ -83,7 +83,9 @@ class _Optimizer(Settings):
 
 class _Hardware(DeviceSettings):
     micro_batch_size: Count | None = setting(None, "most examples that a device takes at once; the rest accumulate")
-    compile: bool | None = setting(None, "use torch.compile (default: for a large pretraining run on a GPU)")
+    compile: bool | None = setting(
+        None, "use torch.compile (default: to pretrain large batches on a GPU); --no-compile also turns off CUDA graphs"
+    )
     activation_checkpointing: bool = setting(False, "recompute activations to save memory")
     workers: Workers = setting(None, WORKERS_HELP)
     peak_tflops: Positive | None = setting(None, "one device's peak, for FLOP utilisation (default: known GPUs)")

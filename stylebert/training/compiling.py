@@ -21,15 +21,17 @@ def pays_to_compile(settings: TrainSettings, runtime: Runtime, steps: int) -> bo
     return runtime.device.type == "cuda" and is_large and can_compile(runtime.device)
 
 
-def speed_up(objective: nn.Module, compiles: bool, runtime: Runtime) -> None:
+def speed_up(objective: nn.Module, settings: TrainSettings, runtime: Runtime) -> None:
     """Parts are compiled one by one: the whole takes a minute longer, and again for each new shape."""
+    compiles = bool(settings.compile)
+    replays = not compiles and "compile" not in settings.given() and runtime.world_size == 1
     if compiles and not can_compile(runtime.device):
         raise InputError("--compile needs Triton and a Volta card or newer. Leave it out.")
     module: Any
     for module in objective.modules():
         if compiles and getattr(module, "is_compiled_alone", False):
             module.forward = torch.compile(module.forward)
-        elif not compiles and isinstance(module, PackedEncoder) and runtime.world_size == 1:
+        elif replays and isinstance(module, PackedEncoder):
             module.replay_small_batches()
 
 

@@ -110,7 +110,7 @@ class Trainer:
         self.optimizers = Optimizers(job.objective, settings, runtime.device, runtime.dtype)
         self.average = Average(self.optimizers.parameters, settings.average)
         settings.fill_none(compile=job.is_even and pays_to_compile(settings, runtime, self.total_steps))
-        speed_up(job.objective, bool(settings.compile), runtime)
+        speed_up(job.objective, settings, runtime)
         self.replica = runtime.replicate(job.objective)
         self._unreported_tallies: Counter[str] = Counter()
         self._unreported_losses: list[Tensor] = []

@@ -237,6 +237,13 @@ def test_replayed_passes_equal_plain_ones_however_they_are_combined(replayable):
     assert all((own - plain).norm() < 0.02 * plain.norm() for own, plain in zip(got, expected))
 
 
+def test_a_pass_that_cannot_be_recorded_runs_plainly(replayable, monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "graph", Mock(side_effect=RuntimeError("not permitted when capturing")))
+    (_, loss), (_, plain) = replayable(True), replayable(False)
+    assert loss(TEXTS) == loss(TEXTS) == plain(TEXTS)
+    assert capsys.readouterr().err.count("without CUDA graphs") == 1
+
+
 @pytest.mark.parametrize("rate", ["hidden_dropout_prob", "attention_probs_dropout_prob"])
 def test_replayed_dropout_follows_the_seed(replayable, rate):
     _, loss = replayable(True, **{rate: 0.3})
