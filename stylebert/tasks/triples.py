@@ -1,9 +1,10 @@
 """Finding (head, relation, tail) triples in raw text."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -26,6 +27,17 @@ from stylebert.text.triple_tables import FoundColumn, LabelColumn
 Triple = tuple[str, str, str]
 PARTS = ("head", "relation", "tail")
 ENOUGH_LISTS = 50  # to tell that someone labelled only one pair in each
+RIVAL_SHARE = 0.5
+
+
+class _Found(NamedTuple):
+    probability: float
+    head: Span
+    tail: Span
+    signature: int
+
+    def overlaps(self, other: "_Found") -> bool:
+        return all(a[0] < b[1] and b[0] < a[1] for a, b in ((self.head, other.head), (self.tail, other.tail)))
 
 
 class TripleSettings(ThresholdSettings, NoRelationSettings, SlidingSettings):
@@ -152,9 +164,9 @@ class Triples(Task):
     def predict(self, record: Record, windows: list[Window], logits: list[np.ndarray]) -> Prediction:
         """Each triple of names once, where it is likeliest."""
         (text,), settings = record.texts, self.settings
-        found = [row for window, output in zip(windows, logits) for row in _in_text(window, output)]
+        found = [one for pair in zip(windows, logits) for one in self._without_rivals(list(_in_text(*pair)))]
         triples: dict[Triple, dict[str, Any]] = {}
-        for probability, head, tail, signature in sorted(found, key=lambda row: -row[0]):
+        for probability, head, tail, signature in sorted(found, key=lambda one: -one.probability):
             head_type, relation, tail_type = settings.signatures[signature]
             names = text[slice(*head)], settings.labels[relation], text[slice(*tail)]
             types = {"head_type": settings.types[head_type], "tail_type": settings.types[tail_type]}
@@ -163,6 +175,15 @@ class Triples(Task):
             triples.setdefault(names, dict(zip(PARTS, names)) | details)
         in_order = sorted(triples.values(), key=lambda one: (one["head_span"], one["tail_span"], one["relation"]))
         return {"text": text, "triples": in_order}
+
+    def _without_rivals(self, found: list[_Found]) -> Iterator[_Found]:
+        """A triple that differs from a far likelier one only in where its entities end is a slip, not a nesting."""
+        kept: dict[int, list[_Found]] = defaultdict(list)
+        for one in sorted(found, key=lambda one: -one.probability):
+            others = kept[self.settings.signatures[one.signature][1]]
+            if not any(one.probability < RIVAL_SHARE * other.probability and one.overlaps(other) for other in others):
+                others.append(one)
+                yield one
 
     def calibrate(self, records: Sequence[Record], predict: Callable[[], list[Prediction]]) -> list[Prediction]:
         if self.settings.threshold:
@@ -185,7 +206,7 @@ class Triples(Task):
         )
         labels = per_label(gold, found)
         means = averages(labels)
-        return {"f1": means.pop("micro_f1"), **means, "threshold": self._threshold, "labels": labels}
+        return {"f1": means.pop("micro_f1"), "threshold": self._threshold, **means, "labels": labels}
 
     def error(self, record: Record, prediction: Prediction) -> float:
         return len(_gold(record) ^ _found(record, prediction))
@@ -200,9 +221,8 @@ def _looks_partial(sentences: list[Sentence]) -> bool:
     return 3 * with_several < len(counts)
 
 
-def _in_text(window: Window, output: np.ndarray) -> Iterator[tuple[float, Span, Span, int]]:
-    """The probability, spans and signature of each triple. One that touches a cut in the text is left to the next
-    window, as its entity may go on."""
+def _in_text(window: Window, output: np.ndarray) -> Iterator[_Found]:
+    """A triple that touches a cut in the text is left to the next window, as its entity may go on."""
     rows, part = output.reshape(-1, len(FoundColumn)), window.part
     cuts = {part.start if part.start else -1, part.stop - 1 if part.stop < window.offsets.shape[1] else -1}
     for row in rows[rows[:, FoundColumn.PROBABILITY] > 0]:
@@ -210,7 +230,7 @@ def _in_text(window: Window, output: np.ndarray) -> Iterator[tuple[float, Span, 
         if cuts.isdisjoint(edges.tolist()):
             starts, ends = window.offsets[0, edges[::2]].tolist(), window.offsets[1, edges[1::2]].tolist()
             head, tail = zip(starts, ends)
-            yield round(float(row[FoundColumn.PROBABILITY]), 6), head, tail, int(row[FoundColumn.SIGNATURE])
+            yield _Found(round(float(row[FoundColumn.PROBABILITY]), 6), head, tail, int(row[FoundColumn.SIGNATURE]))
 
 
 def _gold(record: Record) -> set[Triple]:
