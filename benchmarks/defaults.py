@@ -7,29 +7,58 @@ Give any of the data sets below. The same command resumes.
 
 import argparse
 import statistics
+from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
+
+import yaml
 
 from stylebert import evaluate, finetune
+from stylebert.files import read_lines
 
-# Name -> its task, its columns if it has no header, and what its files are.
+
+class DataSet(NamedTuple):
+    task: str
+    files: tuple[str, ...]
+    measures: tuple[str, ...] = ("f1",)
+    columns: str | None = None  # if it has no header
+
+
 DATA_SETS = {
-    "titles": ("classify", "text,label", ("train", "dev")),
-    "tnews": ("classify", None, ("train", "dev")),
-    "weibo": ("ner", None, ("train", "dev", "test")),
-    "cluener": ("ner", None, ("train",)),
-    "people": ("relation", "relation,text", ("train", "test")),
-    "deepke": ("relation", None, ("train", "dev")),
+    "titles": DataSet("classify", ("train", "dev"), ("accuracy",), "text,label"),
+    "skewed-titles": DataSet("classify", ("train", "test"), ("macro_f1",), "text,label"),
+    "tnews": DataSet("classify", ("train", "dev"), ("accuracy",)),
+    "weibo": DataSet("ner", ("train", "dev", "test")),
+    "cluener": DataSet("ner", ("train",)),
+    "people": DataSet("relation", ("train", "test"), ("weighted_f1", "weighted_f1_all_labels"), "relation,text"),
+    "finre": DataSet("relation", ("train", "dev"), ("f1", "f1_any_gold"), "head,tail,relation,text"),
+    "deepke": DataSet("relation", ("train", "dev")),
+    "duie": DataSet("triples", ("train", "dev"), ("f1", "precision", "recall", "threshold")),
 }
+SKEW = 50
+
+
+def skewed(path: str) -> list[list[str]]:
+    """The later half of the labels keep the first of every `SKEW` rows."""
+    rows, seen = [line.rstrip("\n").split("\t") for _, line in read_lines(Path(path))], Counter()
+    labels = sorted({label for _, label in rows})
+    kept = []
+    for text, label in rows:
+        kept += [[text, label]] * (label in labels[: len(labels) // 2] or seen[label] % SKEW == 0)
+        seen[label] += 1
+    return kept
 
 
 def scores(name: str, seed: int, options: argparse.Namespace) -> dict[str, float]:
-    task, columns, roles = DATA_SETS[name]
-    files, out = dict(zip(roles, getattr(options, name))), Path(options.out, f"{name}-{seed}")
-    test = files.pop("test", None)
-    result = finetune(task, model=options.model, out=out, columns=columns, seed=seed, **files)
-    metric = result["metric"]
-    found = {f"dev {metric}": 100 * result[metric], "seconds of training": result["evaluations"][-1]["seconds"]}
-    return found | ({f"test {metric}": 100 * evaluate(model=out, data=test)[metric]} if test else {})
+    data = DATA_SETS[name]
+    files = dict(zip(data.files, vars(options)[name]))
+    files["train"] = skewed(files["train"]) if name == "skewed-titles" else files["train"]
+    test, out = files.pop("test", None), Path(options.out, f"{name}-{seed}")
+    settings = {key: yaml.safe_load(value) for key, value in (pair.split("=", 1) for pair in options.set)}
+    result = finetune(data.task, model=options.model, out=out, columns=data.columns, seed=seed, **files | settings)
+    sides = {"dev": result} | ({"test": evaluate(model=out, data=test)} if test else {})
+    found = {f"{side} {measure}": 100 * own[measure] for side, own in sides.items() for measure in data.measures}
+    return found | {"seconds of training": result["evaluations"][-1]["seconds"]}
 
 
 def main() -> None:
@@ -37,16 +66,20 @@ def main() -> None:
     parser.add_argument("--model", required=True)
     parser.add_argument("--out", required=True)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    for name, (*_, roles) in DATA_SETS.items():
-        parser.add_argument(f"--{name}", nargs=len(roles), metavar=tuple(map(str.upper, roles)))
+    parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="settings, such as accurate=true")
+    for name, data in DATA_SETS.items():
+        parser.add_argument(f"--{name}", dest=name, nargs=len(data.files), metavar=tuple(map(str.upper, data.files)))
     options = parser.parse_args()
-    for name in (name for name in DATA_SETS if getattr(options, name)):
-        runs = [scores(name, seed, options) for seed in options.seeds]
-        for measure in runs[0]:
+    for name in (name for name in DATA_SETS if vars(options)[name]):
+        runs = []
+        for seed in options.seeds:
+            runs.append(scores(name, seed, options))
+            print(
+                f"{name}, seed {seed}:", "; ".join(f"{key} {value:.2f}" for key, value in runs[-1].items()), flush=True
+            )
+        for measure in runs[0] if len(runs) > 1 else ():
             values = [run[measure] for run in runs]
-            spread = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
-            each = ", ".join(f"{value:.1f}" for value in values)
-            print(f"{name}, {measure}: {statistics.fmean(values):.1f}{spread} ({each})", flush=True)
+            print(f"{name}, {measure}: {statistics.fmean(values):.1f} ± {statistics.stdev(values):.1f}", flush=True)
 
 
 if __name__ == "__main__":

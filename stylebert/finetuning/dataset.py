@@ -25,7 +25,7 @@ from stylebert.randomness import uniform
 from stylebert.readers.columns import listed
 from stylebert.settings.finetuning import FinetuneSettings
 from stylebert.tasks.base import Prediction, Record, Task, TaskSettings
-from stylebert.tasks.weights import logit_offsets
+from stylebert.tasks.weights import class_weights
 from stylebert.tasks.windows import Window
 from stylebert.text.encoder import IGNORED, TOKEN
 from stylebert.text.vocabulary import ENTITY_MARKERS
@@ -73,7 +73,8 @@ class TaskData:
         self.metric = settings.metric or task.metric
         if self.is_frozen:
             settings.refuse_given(
-                ["typos", "hide", "adversarial"], "with --freeze-encoder, as the encoder then runs only once"
+                ["typos", "hide", "accurate", "adversarial"],
+                "with --freeze-encoder, as the encoder then runs only once",
             )
             model.bert.requires_grad_(False)
             self.features = self._pooled(self.windows)
@@ -198,8 +199,8 @@ class TaskData:
         return predictions
 
     def job(self) -> Job:
-        offsets = logit_offsets(self.task.settings, [record.label for record in self.train])
-        objective = TaskObjective(self.model, self.settings.adversarial, offsets)
+        weights = class_weights(self.task.settings, [record.label for record in self.train])
+        objective = TaskObjective(self.model, self.settings.adversarial, weights)
         job = Job(objective, len(self.windows), self.batch, passes=objective.passes)
         if self.dev:
             job.evaluate, job.merit, job.patience = self._evaluate, self.merit, self.settings.patience

@@ -29,7 +29,7 @@ class Regress(PooledTask):
     Settings = RegressSettings
     settings: RegressSettings
     columns = PooledTask.columns | {"label": f"score similarity rating stars 分数 得分 评分 相似度 {LABEL_NAMES}"}
-    recipe = Recipe(epochs=3, learning_rate=4e-5)
+    recipe = Recipe(epochs=3, learning_rate=4e-5, falls_with_depth=True)
     metric = "spearman"
     errors = ("loss", "rmse", "mae")
 

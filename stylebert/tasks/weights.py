@@ -28,22 +28,18 @@ class WeightSettings(TaskSettings):
     )
 
 
-def logit_offsets(settings: TaskSettings, labels: Sequence[str | list[str]]) -> np.ndarray | None:
-    """What training adds to each label's logit, so that the model gives a label of weight w at w times the odds.
-
-    A weighted loss has the same optimum, but stops telling once the few rare rows are memorised. This is Menon et
-    al.'s logit adjustment (arXiv 2007.07314).
-    """
+def class_weights(settings: TaskSettings, labels: Sequence[str | list[str]]) -> np.ndarray | None:
+    """A weight for each of `settings.labels`, given the labels of the training rows."""
     if not isinstance(settings, WeightSettings) or not settings.class_weights:
         return None
-    if isinstance(chosen := settings.class_weights, dict):
+    found = Counter(label for own in labels for label in (own if isinstance(own, list) else [own]))
+    counts, are_several = np.array([found[label] for label in settings.labels]).clip(min=1), isinstance(labels[0], list)
+    if isinstance(chosen := settings.class_weights, str):  # one of several labels is weighed against its absence
+        weights = ((len(labels) - counts * are_several).clip(min=1) / counts) ** _POWERS[chosen]
+    else:
         respelt = respelling(settings.labels)
         named = {respelt(label): weight for label, weight in chosen.items()}
         if unknown := named.keys() - set(settings.labels):
             raise InputError(f"--class-weights: there is no label {min(unknown)!r} among {listed(settings.labels)}.")
-        return -np.log([named.get(label, 1.0) for label in settings.labels], dtype=np.float32)
-    found = Counter(label for own in labels for label in (own if isinstance(own, list) else [own]))
-    counts = np.array([found[label] for label in settings.labels]).clip(min=1)
-    # One of several labels is weighed against its absence.
-    others = (len(labels) - counts).clip(min=1) if isinstance(labels[0], list) else counts.max()
-    return _POWERS[chosen] * np.log(counts / others, dtype=np.float32)
+        weights = np.array([named.get(label, 1.0) for label in settings.labels])
+    return (weights if are_several else weights / np.average(weights, weights=counts)).astype(np.float32)

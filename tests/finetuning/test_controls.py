@@ -13,11 +13,11 @@ from sklearn.metrics import log_loss
 from sklearn.utils.class_weight import compute_class_weight
 
 from stylebert import InputError, Predictor, StyleBertForSequenceClassification, evaluate, finetune
-from stylebert.finetuning.objective import TaskObjective
+from stylebert.finetuning.objective import TaskObjective, weighted_loss
 from stylebert.inference.batching import pack_windows
 from stylebert.tasks.classify import Classify
 from stylebert.tasks.thresholds import thresholds_by_label
-from stylebert.tasks.weights import logit_offsets
+from stylebert.tasks.weights import class_weights
 from stylebert.tasks.windows import whole_texts
 
 QUICK = {"batch_size": 16, "channels": "char", "hide": 0}
@@ -29,13 +29,24 @@ SKEWED = [{"text": "好", "label": "common"}] * 70 + [
 
 def test_class_weights_are_scikit_learns():
     labels = ["a"] * 50 + ["b"] * 5 + ["c"]
-    weights = np.exp(-logit_offsets(Classify.Settings(labels=list("abc"), class_weights="balanced"), labels))
-    expected = compute_class_weight("balanced", classes=np.array(list("abc")), y=labels)
-    assert weights / weights[0] == pytest.approx(expected / expected[0])
-    own = logit_offsets(Classify.Settings(labels=list("abc"), class_weights="B=4"), labels)
-    assert np.exp(-own) == pytest.approx([1, 4, 1])
+
+    def weights(chosen):
+        return class_weights(Classify.Settings(labels=list("abc"), class_weights=chosen), labels)
+
+    assert weights("balanced") == pytest.approx(
+        compute_class_weight("balanced", classes=np.array(list("abc")), y=labels)
+    )
+    assert weights("B=4") / weights("B=4")[0] == pytest.approx([1, 4, 1])
     with pytest.raises(InputError, match="no label 'd'"):
-        logit_offsets(Classify.Settings(labels=list("abc"), class_weights="d=4"), labels)
+        weights("d=4")
+
+
+def test_the_weighted_loss_is_least_where_the_usual_one_is():
+    weights, labels = torch.tensor([1.0, 9.0]), torch.tensor([0, 0, 0, 1])
+    for targets, odds in ((labels, [3.0, 9.0]), (torch.eye(2)[labels], [3.0, 3.0])):
+        logits = torch.tensor(odds).log().requires_grad_()
+        weighted_loss(logits.expand(4, 2), targets, weights).backward()
+        assert logits.grad.abs().max() < 1e-5
 
 
 def test_class_weights_find_a_rare_label_and_macro_f1_picks_the_epoch(pretrained, tmp_path):
