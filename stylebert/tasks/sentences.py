@@ -4,11 +4,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from stylebert.readers.columns import plain
 from stylebert.readers.objects import nested
 from stylebert.readers.rows import Row, UnusableRow, text_field
 from stylebert.readers.triples import triple_rows
 from stylebert.tasks.base import Record
 from stylebert.tasks.mentions import NotInSentence, Span, closest_pair, mentions, name_of, sentence_of, without_tags
+from stylebert.tasks.relation import NO_RELATION_NAMES
 
 MOST_MENTIONS = 4  # of one name, that are kept from counting as wrong
 
@@ -60,13 +62,18 @@ def merged(rows: Iterable[Row]) -> Iterator[Row]:
 
 
 def _has_no_relation(row: Row) -> bool:
-    """An empty list, empty cells, or entities that were labelled and not linked. A missing label is not that."""
+    """An empty list, no head and no tail, or entities that were not linked. A missing label is not that."""
     fields = row.fields
     relation = nested(fields.get("relation"))
     if relation == [] or (relation is None and isinstance(fields.get("entities"), list)):
         return True
-    is_blank = not any(str(fields.get(column) or "").strip() for column in ("head", "tail", "relation"))
-    return is_blank and {"head", "tail", "relation"} <= fields.keys()
+    if not {"head", "tail", "relation"} <= fields.keys() or any(
+        str(fields[end] or "").strip() for end in ("head", "tail")
+    ):
+        return False
+    if isinstance(text := fields.get("text"), str) and without_tags(text) != text:
+        return False
+    return not isinstance(relation, list | dict) and plain(relation or "") in ("", *NO_RELATION_NAMES.split())
 
 
 def _type_of(row: Row, entity: str) -> str:

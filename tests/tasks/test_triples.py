@@ -105,7 +105,8 @@ BORN = {"head": "王海", "relation": "生于", "tail": "成都"}
     [
         (
             "a.csv",
-            "sentence, entity1, entity2, relation\n王海生于成都,王海,成都,生于\n你好,,,\n王海生于成都,成都,王海,NA\n",
+            "sentence, entity1, entity2, relation\n王海生于成都,王海,成都,生于\n"
+            "你好,,,\n你好,,,NA\n王海生于成都,成都,王海,NA\n",
         ),
         ("a.tsv", "relation\ttext\n生于\t<e1>王海</e1>生于<e2>成都</e2>\nunknown\t<e1>你</e1><e2>好</e2>\n"),
         ("a.csv", """text,triples\n王海生于成都,"[['王海', '生于', '成都']]"\n你好,[]\n"""),
