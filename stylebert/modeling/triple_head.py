@@ -13,7 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stylebert.modeling.config import StyleBertConfig
-from stylebert.modeling.encoder import Trace, rotate, rotation_of
+from stylebert.modeling.encoder import ROW_MULTIPLE, Trace, rotate, rotation_of
+from stylebert.modeling.kernels import is_eager_cpu
 from stylebert.modeling.model import UNTRACED, StyleBertModel
 from stylebert.modeling.packing import Packed
 from stylebert.modeling.padded import PaddedBatch
@@ -153,7 +154,11 @@ class StyleBertForTripleExtraction(TaskModel):
         self.post_init()
 
     def logits(self, packed: Packed, trace: Trace = UNTRACED) -> Tensor:
-        return self.classifier(self.head_dropout(self.bert.encode(packed, None, trace)))
+        hidden = self.head_dropout(self.bert.encode(packed, None, trace))
+        if not is_eager_cpu(hidden):
+            return self.classifier(hidden)
+        # A CPU builds and keeps a kernel for each shape.
+        return self.classifier(F.pad(hidden, (0, 0, 0, -len(hidden) % ROW_MULTIPLE)))[: len(hidden)]
 
     def outputs(self, batch: PaddedBatch, labels: Tensor | None) -> Any:
         logits = self.logits(batch.packed, batch.trace)
