@@ -24,7 +24,8 @@ from stylebert.text.triple_tables import FoundColumn, LabelColumn
 WIDTH = 64  # of a query or key that all relations share
 OWN_WIDTH, ALL_OWN_WIDTHS = 16, 1024  # of each relation's own queries and keys, and of all together
 SPAN_PRIOR, LINK_PRIOR = -5.0, -7.0  # nearly every span is no entity, and nearly every pair no relation
-UNLABELLED_WEIGHT = 0.05
+# Where only some pairs are labelled, what the labels are silent on counts little, and not at all from this logit on.
+UNLABELLED_WEIGHT, BELIEVED = 0.1, -1.0
 PLAUSIBLE_TYPE = 0.03  # a type's probability, as a share of the likeliest type's
 FAINTEST_ENTITY = 0.01  # a span with a lower probability is not paired, whatever the threshold
 _NEVER = -1e4
@@ -181,6 +182,7 @@ class StyleBertForTripleExtraction(TaskModel):
 
 
 def _binary_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    weights = weights.where((weights == 1) | (logits < BELIEVED), 0)
     return F.binary_cross_entropy_with_logits(logits, targets.float(), weights, reduction="sum")
 
 
@@ -204,7 +206,6 @@ class _Gold:
         self.touches = so_far[:, None] > F.pad(so_far, (1, -1))[:, :, None]  # whether a span overlaps a mention
 
     def _weights(self, is_sure: Tensor) -> Tensor:
-        """Where only some pairs are labelled, what the labels are silent on may be right, and counts little."""
         shape = (-1, *[1] * (is_sure.ndim - 1))
         return torch.where(is_sure | ~self.is_partial.view(shape), 1.0, UNLABELLED_WEIGHT) * self.counted.view(shape)
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from stylebert import InputError, Predictor, evaluate, export, finetune
 from stylebert.inference.batching import pack_windows
-from stylebert.modeling.triple_head import UNLABELLED_WEIGHT, Scorer, StyleBertForTripleExtraction
+from stylebert.modeling.triple_head import BELIEVED, UNLABELLED_WEIGHT, Scorer, StyleBertForTripleExtraction
 from stylebert.tasks.reading import Labelled
 from stylebert.tasks.thresholds import best_threshold
 from stylebert.tasks.triples import Triples
@@ -160,28 +160,32 @@ def test_slots_keep_their_types_and_faults_are_named():
         read([{"text": "你好", "spo_list": []}])
 
 
-@pytest.mark.parametrize(("partial", "weight"), [(None, UNLABELLED_WEIGHT), (False, 1.0)])
-def test_the_loss_is_the_plain_sum_and_spares_pairs_that_nobody_labelled(build, encoder, partial, weight):
+@pytest.mark.parametrize("partial", [None, False])
+def test_the_loss_is_the_plain_sum_and_spares_pairs_that_nobody_labelled(build, encoder, partial):
     """Every span of so short a text is a candidate."""
     task, (record,) = read(
         [{"text": "海去都明", "head": "海", "tail": "都", "relation": "去"}], encoder, partial_labels=partial
     )
     (window,), model = task.windows([record]), build(StyleBertForTripleExtraction, num_labels=1)
     packed = pack_windows([window])
+    model.classifier.weight.data *= 3  # so that it believes in some
     scorer = Scorer(factors := model.logits(packed), packed, 1, 1)
     spans = list(itertools.combinations_with_replacement(range(1, 5), 2))
     span_logits, link_logits = scorer.spans()[0], scorer.links(*torch.tensor(spans).T[:, None])[0, ..., 0]
     head, tail, softplus = (1, 1), (3, 3), torch.nn.functional.softplus
     misses = {(first, last) for first, last in spans if first < last and (first == 1 or first <= 3 <= last)}
+
+    def wrong(logit, is_sure):
+        return softplus(logit) * (1 if is_sure or partial is False else UNLABELLED_WEIGHT * (logit < BELIEVED))
+
+    assert 0 < (link_logits > BELIEVED).sum() < 90
     expected = sum(
-        softplus(-span_logits[span])
-        if span in (head, tail)
-        else softplus(span_logits[span]) * (span in misses or weight)
+        softplus(-span_logits[span]) if span in (head, tail) else wrong(span_logits[span], span in misses)
         for span in spans
     )
     for (row, one), (column, other) in itertools.product(enumerate(spans), repeat=2):
         logit, is_sure = link_logits[row, column], bool({one, other} & misses)
-        expected += softplus(-logit) if (one, other) == (head, tail) else softplus(logit) * (is_sure or weight)
+        expected += softplus(-logit) if (one, other) == (head, tail) else wrong(logit, is_sure)
     loss = model.summed_loss(factors, torch.from_numpy(task.target(record, window)), packed)
     assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
 
