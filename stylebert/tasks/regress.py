@@ -1,6 +1,7 @@
 """Regression: a number for a text or a pair of texts."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,12 +38,13 @@ class Regress(PooledTask):
         texts = self.texts_of(row)
         if not labelled:
             return Record(row.where, texts)
+        typed = text_field(row, "label")
         try:
-            score = float(typed := text_field(row, "label"))
+            score = float(unicodedata.normalize("NFKC", typed))
         except ValueError:
             score = math.nan
         if not abs(score) < LARGEST_SCORE:
-            raise UnusableRow(f"the score {typed[:30]!r} is not a number")
+            raise UnusableRow(f"the score {typed[:30]!r} is not a plain number, like 1200.5")
         return Record(row.where, texts, score)
 
     def fit(self, records: list[Record]) -> None:
