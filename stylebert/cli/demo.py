@@ -52,9 +52,8 @@ def run_demo(settings: DemoSettings) -> None:
             shown = given if isinstance(given, str) else " | ".join(given)
             print(f"  {shown} -> {prediction['label']} ({prediction['probability']:.2f})", flush=True)
 
-    result = finetune(
-        "triples", model=pretrained, train=resource("relations.csv"), out=out / "triples", dev_share=0.2, batch_size=8
-    )
+    small: dict[str, Any] = {"dev_share": 0.2, "batch_size": 8, "threshold": 0.2}  # too few dev rows to choose one
+    result = finetune("triples", model=pretrained, train=resource("relations.csv"), out=out / "triples", **small)
     print(f"triples: F1 {result['f1']:.2f} on {result['examples']} held-out sentences")
     for prediction in Predictor(out / "triples")(RAW_SENTENCES):
         found = [f"({one['head']}, {one['relation']}, {one['tail']})" for one in prediction["triples"]]

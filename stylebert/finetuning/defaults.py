@@ -12,7 +12,7 @@ from stylebert.tasks.pooled import PooledSettings
 from stylebert.tasks.weights import WeightSettings
 
 BASE_WIDTH, MINI_WIDTH = 768, 256
-BASE_LAYERS, BASE_LAYER_DECAY = 12, 0.85
+ACCURATE_PUSH, ACCURATE_EPOCHS = 0.5, 1.4  # two passes a step, so under three times the work
 MAX_LENGTH, MAX_EPOCHS = 512, 20
 # However few the rows, a run needs about this many steps. A model that knows less needs more.
 BERT_STEPS, OWN_STEPS = 100, 800
@@ -39,7 +39,7 @@ def fit_to_model(settings: FinetuneSettings, task: type[Task], config: StyleBert
         settings.default_to(learning_rate=3e-3, pooling="mean", patience=10)
         return
     if settings.accurate:
-        settings.default_to(adversarial=0.5)
+        settings.default_to(adversarial=ACCURATE_PUSH)
     if config.pretrained_length is not None:  # with no pair task, nothing has taught [CLS] to sum up a text
         settings.default_to(pooling="mean")
         if not config.task and not isinstance(settings, PooledSettings):  # a user's task, which has no flag for it
@@ -56,11 +56,7 @@ def fit_to_model(settings: FinetuneSettings, task: type[Task], config: StyleBert
         # Someone who lowers the one rate that most programs have means the whole model to move less.
         settings.default_to(muon_learning_rate=_rounded(min(6 * settings.learning_rate, 0.01)))
     else:
-        rate, layers = task.recipe.learning_rate * narrowing**2, config.num_hidden_layers
-        if task.recipe.falls_with_depth and layers >= BASE_LAYERS and "learning_rate" not in settings.given():
-            settings.default_to(layer_decay=round(BASE_LAYER_DECAY ** (BASE_LAYERS / layers), 2))
-            rate *= 2 if settings.layer_decay < 1 else 1
-        settings.default_to(learning_rate=_rounded(min(rate, 5e-4)))
+        settings.default_to(learning_rate=_rounded(min(task.recipe.learning_rate * narrowing**2, 5e-4)))
 
 
 def fit_to_data(settings: FinetuneSettings, task: Task, config: StyleBertConfig, rows: int) -> None:
@@ -71,7 +67,7 @@ def fit_to_data(settings: FinetuneSettings, task: Task, config: StyleBertConfig,
         epochs = task.recipe.epochs + _is_small_and_own(config)
         epochs = min(epochs, max(2, math.ceil(LONG_RUN_STEPS / steps_per_epoch)))
         epochs = max(epochs, min(math.ceil(wanted_steps / steps_per_epoch), MAX_EPOCHS))
-        epochs = epochs * 7 // 5 if settings.accurate else epochs
+        epochs = int(epochs * ACCURATE_EPOCHS) if settings.accurate else epochs
         settings.fill_none(epochs=40 if is_frozen(settings) else epochs)
     if isinstance(settings, WeightSettings) and settings.class_weights:  # accuracy would undo what they are for
         settings.default_to(metric="macro_f1")

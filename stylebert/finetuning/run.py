@@ -31,8 +31,8 @@ JUDGED_TRAINING_ROWS = 200
 def finetune(task: str, config: str | Path | None = None, **options: Any) -> dict[str, Any]:
     """Fine-tunes a model on labelled data, or resumes. Returns the dev scores, and `failure` if it learnt nothing.
 
-    `task` is classify, regress, relation, triples, nsp, ner, qa or one that you registered. The options from
-    `pooling` on belong to one task each, as `stylebert finetune TASK --help` shows.
+    `task` is classify, regress, relation, triples, nsp, ner, qa, correct or one that you registered. The options
+    from `pooling` on belong to one task each, as `stylebert finetune TASK --help` shows.
     """
     settings = finetune_settings(TASKS[task]).resolve(config, **options)
     # Rows that came from an iterator are now in the settings alone.

@@ -25,7 +25,7 @@ WIDTH = 64  # of a query or key that all relations share
 OWN_WIDTH, ALL_OWN_WIDTHS = 16, 1024  # of each relation's own queries and keys, and of all together
 SPAN_PRIOR, LINK_PRIOR = -5.0, -7.0  # nearly every span is no entity, and nearly every pair no relation
 # Where only some pairs are labelled, what the labels are silent on counts little, and not at all from this logit on.
-UNLABELLED_WEIGHT, BELIEVED = 0.1, -1.0
+UNLABELLED_WEIGHT, BELIEVED = 0.05, -1.0
 PLAUSIBLE_TYPE = 0.03  # a type's probability, as a share of the likeliest type's
 FAINTEST_ENTITY = 0.01  # a span with a lower probability is not paired, whatever the threshold
 _NEVER = -1e4

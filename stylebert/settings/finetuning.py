@@ -16,9 +16,8 @@ class FinetuneSettings(TrainSettings, ColumnSettings):
     FITTED: ClassVar[tuple[str, ...]] = (
         *("epochs", "batch_size", "optimizer", "learning_rate", "muon_learning_rate", "embedding_learning_rate"),
         *("patience", "max_length", "pooling", "max_answer_length", "speller", "hide", "weight_decay"),
-        *("layer_decay", "adversarial"),
+        "adversarial",
     )
-    ADDED: ClassVar[tuple[str, ...]] = ("layer_decay", "average")  # a run that began without them keeps them off
 
     model: Name = setting(..., "a StyleBERT folder or any BERT checkpoint")
     train: Data = setting(..., "the labelled file or hub data set")
@@ -28,7 +27,7 @@ class FinetuneSettings(TrainSettings, ColumnSettings):
     seeds: Annotated[list[Seed], BeforeValidator(split_commas)] | None = setting(
         None, "train once for each of these, like 0,1,2, and report the mean and spread"
     )
-    accurate: bool = setting(False, "take up to three times as long, for a better score")
+    accurate: bool = setting(False, "train adversarially and for more epochs, in up to three times as long")
     adversarial: Annotated[float, Field(ge=0)] = setting(
         0.0, "also train on each row with its token vectors pushed the worst way, by this share of one vector's length"
     )

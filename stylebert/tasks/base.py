@@ -62,7 +62,6 @@ class Recipe(NamedTuple):
     epochs: int = 3
     batch_size: int = 32
     learning_rate: float = 3e-5
-    falls_with_depth: bool = False  # whether the head learns faster than that, and the lowest layers slower
     others: Mapping[str, Any] = {}  # defaults of other settings, by name
 
 

@@ -51,7 +51,7 @@ class Classify(PooledTask, LabelTask):
 
     Settings = ClassifySettings
     settings: ClassifySettings
-    recipe = Recipe(epochs=2, learning_rate=4e-5, falls_with_depth=True)
+    recipe = Recipe(epochs=2, learning_rate=4e-5)
 
     @property
     def metric(self) -> str:  # type: ignore[override]

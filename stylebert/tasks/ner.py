@@ -66,7 +66,7 @@ class Ner(Task):
         "text": f"{TEXT_NAMES} tokens words chars",
         "label": "entities entity_list spans labels ner_tags tags ner 实体 标签",
     }
-    recipe = Recipe(epochs=6, batch_size=16, learning_rate=5e-5, falls_with_depth=True)
+    recipe = Recipe(epochs=6, batch_size=16, learning_rate=5e-5)
 
     def read(self, source: Source, schema: Schema) -> Table:
         return (conll_table(Path(source), schema) if is_text_file(source) else None) or open_table(source, schema)

@@ -30,7 +30,7 @@ class Regress(PooledTask):
     Settings = RegressSettings
     settings: RegressSettings
     columns = PooledTask.columns | {"label": f"score similarity rating stars 分数 得分 评分 相似度 {LABEL_NAMES}"}
-    recipe = Recipe(epochs=3, learning_rate=4e-5, falls_with_depth=True)
+    recipe = Recipe(epochs=3, learning_rate=4e-5)
     metric = "spearman"
     errors = ("loss", "rmse", "mae")
 

@@ -62,7 +62,7 @@ class Relation(LabelTask):
     }
     label_column = "relation"
     inputs = ["text", "head", "tail"]
-    recipe = Recipe(epochs=5, learning_rate=5e-5, falls_with_depth=True)
+    recipe = Recipe(epochs=5, learning_rate=5e-5)
 
     def grouped(self, arguments: Sequence[str]) -> list[Sequence[str]]:
         typed = [parts for argument in arguments if (parts := typed_parts(argument))]

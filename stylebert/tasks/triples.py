@@ -63,7 +63,7 @@ class Triples(Task):
     }
     label_column = "relation"
     inputs = ["text"]
-    recipe = Recipe(epochs=6, batch_size=16, learning_rate=5e-5, falls_with_depth=True)
+    recipe = Recipe(epochs=6, batch_size=16, learning_rate=5e-5)
 
     def read(self, source: Source, schema: Schema) -> Table:
         if self.label_column not in schema.required:

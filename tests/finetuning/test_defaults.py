@@ -42,16 +42,14 @@ def defaults(task, rows, model, **given):
     ("task", "rows", "expected"),
     [("classify", 8000, (2, 32, 4e-5)), ("relation", 2800, (5, 32, 5e-5)), ("ner", 1350, (6, 16, 5e-5))],
 )
-def test_bert_base_gets_the_published_recipes_when_the_rate_is_flat(task, rows, expected):
-    settings = defaults(task, rows, {}, layer_decay=1)
+def test_bert_base_gets_the_published_recipes(task, rows, expected):
+    settings = defaults(task, rows, {})
     assert (settings.epochs, settings.batch_size, settings.learning_rate) == expected
     assert (settings.optimizer, settings.hide, settings.embedding_learning_rate) == ("adamw", 0, None)
 
 
-def test_rates_fall_with_depth_unless_one_is_given_and_accuracy_costs_under_three_times_the_passes():
+def test_accurate_takes_under_three_times_the_passes():
     usual, accurate = defaults("ner", 1350, {}), defaults("ner", 1350, {}, accurate=True)
-    assert usual.learning_rate * usual.layer_decay**12 < 5e-5 < usual.learning_rate
-    assert defaults("ner", 1350, {}, learning_rate=3e-5).layer_decay == defaults("ner", 1350, MINI).layer_decay == 1
     assert accurate.adversarial and not usual.adversarial and usual.epochs <= accurate.epochs < 1.5 * usual.epochs
 
 
