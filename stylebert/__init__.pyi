@@ -241,7 +241,8 @@ def finetune(
     dev_share: float = 0.1,
     metric: str | None = None,
     seeds: str | Sequence[str] | None = None,
-    adversarial: float = 0.0,
+    accurate: bool = False,
+    adversarial: float = ...,
     patience: int = ...,
     typos: float = 0.0,
     hide: float = ...,
@@ -258,8 +259,8 @@ def finetune(
 ) -> dict[str, Any]:
     """Fine-tunes a model on labelled data, or resumes. Returns the dev scores, and `failure` if it learnt nothing.
 
-    `task` is classify, regress, relation, triples, nsp, ner, qa or one that you registered. The options from
-    `pooling` on belong to one task each, as `stylebert finetune TASK --help` shows.
+    `task` is classify, regress, relation, triples, nsp, ner, qa, correct or one that you registered. The options
+    from `pooling` on belong to one task each, as `stylebert finetune TASK --help` shows.
 
     Args:
         config: a YAML file of these options, which the arguments override
@@ -323,8 +324,9 @@ def finetune(
         dev_share: of --train, when there is no --dev; 0 trains on all and keeps the last epoch (default: 0.1)
         metric: the dev score that picks the best epoch, such as macro_f1 (default: by task)
         seeds: train once for each of these, like 0,1,2, and report the mean and spread
+        accurate: train adversarially and for more epochs, in up to three times as long
         adversarial: also train on each row with its token vectors pushed the worst way, by this share of one
-            vector's length (default: 0.0)
+            vector's length (default: by the model and the data)
         patience: stop after this many epochs without a better dev score (default: by the model and the data)
         typos: the share of training characters swapped for sound-alikes, drawn afresh each epoch (default: 0.0)
         hide: the share of training tokens shown as [MASK], so that rows are not memorised (default: by the

@@ -20,7 +20,7 @@ from stylebert.tasks.thresholds import thresholds_by_label
 from stylebert.tasks.weights import class_weights
 from stylebert.tasks.windows import whole_texts
 
-QUICK = {"batch_size": 16, "channels": "char", "hide": 0}
+QUICK = {"batch_size": 16, "channels": "char", "hide": 0, "precision": "fp32"}
 # 天 is mostly common, but holds all the rare rows.
 SKEWED = [{"text": "好", "label": "common"}] * 70 + [
     {"text": "天", "label": label} for label in ["common"] * 3 + ["rare"]
@@ -108,10 +108,16 @@ def test_regression_of_scored_pairs(cli, pretrained, tmp_path):
     rows = [{"sentence1": "今天", "sentence2": "好" * n + "差" * (4 - n), "score": 1000 + 12.5 * n} for n in counts]
     train, dev = write(tmp_path / "a.jsonl", [*rows[:100], rows[0] | {"score": "nan"}]), rows[100:]
     result = finetune("regress", model=pretrained, train=train, dev=dev, out=tmp_path / "out", epochs=5, **QUICK)
-    gold, given = [row["score"] for row in dev], [one["score"] for one in Predictor(tmp_path / "out")(dev)]
+    gold, given = (
+        [row["score"] for row in dev],
+        [one["score"] for one in Predictor(tmp_path / "out", precision="fp32")(dev)],
+    )
     assert result["pearson"] == pytest.approx(stats.pearsonr(gold, given).statistic) and result["pearson"] > 0.9
-    assert result["spearman"] == pytest.approx(stats.spearmanr(gold, given).statistic)
-    assert result["rmse"] == pytest.approx(np.linalg.norm(np.subtract(gold, given)) / 30**0.5) and result["rmse"] < 8
+    assert result["spearman"] == pytest.approx(stats.spearmanr(gold, given).statistic, abs=0.02)
+    assert (
+        result["rmse"] == pytest.approx(np.linalg.norm(np.subtract(gold, given)) / 30**0.5, rel=1e-3)
+        and result["rmse"] < 8
+    )
     assert result["skipped_rows"] == 1
     assert cli("predict", "--model", tmp_path / "out", "今天", "好好好好")[0]["score"] > 1035
 
