@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -58,14 +59,14 @@ def knocked_out(embeddings: FusionEmbeddings, names: Collection[str], to_mean: b
     with ExitStack() as undo:
 
         def replace(module: nn.Module, name: str, value: object) -> None:
-            undo.callback(setattr, module, name, getattr(module, name, ()))
+            undo.callback(setattr, module, name, getattr(module, name))
             setattr(module, name, value)
 
         with torch.no_grad():
             for name, channel in zip(embeddings.channels, embeddings.feature_channels(), strict=True):
                 if name in names:
                     mean = channel(ids[channel.indexed_by]).float().mean(dim=0) * to_mean
-                    replace(channel, "fixed", mean * (channel.table.amax(dim=1, keepdim=True) > 0))
+                    undo.enter_context(channel.register_forward_hook(partial(_in_place_of_vectors, mean)))
             if "char" in names and to_mean:  # a copy, as the output layer may share the table
                 table = embeddings.word_embeddings.weight.clone()
                 table[ids[TOKEN]] = table[ids[TOKEN]].mean(dim=0)
@@ -74,3 +75,8 @@ def knocked_out(embeddings: FusionEmbeddings, names: Collection[str], to_mean: b
                 replace(embeddings, "has_char", False)
         replace(embeddings, "left_out", tuple(names))
         yield
+
+
+def _in_place_of_vectors(mean: Tensor, channel: nn.Module, inputs: object, vectors: Tensor) -> Tensor:
+    """A token that has no symbols in the channel keeps its zeros."""
+    return mean * vectors.any(dim=1, keepdim=True)

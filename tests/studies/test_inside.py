@@ -15,6 +15,7 @@ from stylebert import Predictor, StyleBertModel, evaluate
 from stylebert.files import resource
 from stylebert.inference.channel_worth import character_kinds
 from stylebert.modeling.channel_shares import channel_vectors, embedding_shares, han_ids, knocked_out
+from stylebert.modeling.channels import CHANNELS
 from stylebert.text.encoder import TextEncoder
 from stylebert.text.lexicon import package_lexicon
 from stylebert.text.vocabulary import build_vocabulary
@@ -43,6 +44,17 @@ def test_a_knocked_out_channel_equals_a_projection_of_zero(classifier, tmp_path)
         without = vectors(predictor)
     assert (without == vectors(Predictor(zeroed(classifier, tmp_path / "a", ["pinyin"]), vectors=True, **EXACT))).all()
     assert abs(without - whole).max() > 1e-3 and (vectors(predictor) == whole).all()
+
+
+@pytest.mark.parametrize("channel", [name for name in CHANNELS if name != "font"])
+def test_every_kind_of_channel_can_be_knocked_out(build, tokenizer, channel):
+    model, inputs = build(StyleBertModel, channels=["char", channel]).eval(), tokenizer(TEXTS[0], return_tensors="pt")
+    projection = model.embeddings.channels[channel].projection.weight.detach().normal_()
+    whole = model(**inputs).last_hidden_state
+    with knocked_out(model.embeddings, [channel]):
+        without = model(**inputs).last_hidden_state
+    projection.zero_()
+    assert without.equal(model(**inputs).last_hidden_state) and not without.equal(whole)
 
 
 def test_evaluate_knocks_channels_out_and_gives_their_worth(cli, pretrained, tmp_path):
