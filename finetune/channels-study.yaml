@@ -8,7 +8,7 @@ base:
   pair_task: nsp  # without it, so small a model cannot learn the NSP task
   steps: 1500
   eval_every: 1500
-seeds: [0, 1, 2, 3, 4]
+seeds: [0, 1, 2, 3]
 variants:
   char only: {channels: [char]}
   all four: {channels: [char, pinyin, wubi, chaizi]}
