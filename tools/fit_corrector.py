@@ -13,6 +13,7 @@ import re
 from collections import Counter
 from itertools import chain, combinations, cycle, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -34,16 +35,24 @@ from stylebert.text.pieces import pieces_of
 SIGHAN_HELD_OUT, CSCD_HELD_OUT = 300, slice(1500, 3300)
 DRAWN_TEXTS, HASTY_TEXTS = 4000, 2500
 STRETCH, FOLDS = 20, 8
+WEIGHTS = {"sighan": 2, "cscd": 1, "careful": 0.5, "hasty": 1.5}  # of an example
+CAUTION = 0.4  # nats in favour of keeping a character, as these pairs have more typos than most text
 KINDS = {"word": 10, "same sound": 50, "similar sound": 15, "similar shape": 25}
 CAREFUL = Style(KINDS, run_lengths={1: 80, 2: 20}, run_counts={0: 50, 1: 25, 2: 15, 3: 10})
 HASTY = Style(KINDS, run_lengths={1: 25, 2: 50, 3: 25}, run_counts={0: 25, 1: 50, 2: 25})
 
 
-def pairs_in(path: str) -> list[tuple[str, str]]:
-    return [(row.texts[0], row.label) for row in read_pairs(path).usable]
+class Pair(NamedTuple):
+    typed: str
+    right: str
+    weight: float
 
 
-def drawn_pairs(evidence: Evidence, corpus: str) -> list[tuple[str, str]]:
+def pairs_in(path: str, weight: float) -> list[Pair]:
+    return [Pair(row.texts[0], row.label, weight) for row in read_pairs(path).usable]
+
+
+def drawn_pairs(evidence: Evidence, corpus: str) -> list[Pair]:
     """Sentences and clauses with a few typos, and short clauses typed as hastily as a query."""
     generator, lookalikes = random.Random(0), Lookalikes(evidence.alphabet)
     sentences = [s for text in read_documents([corpus]) for s in re.findall(r"[^。！？；\n]{8,60}[。！？；]", text)]
@@ -58,19 +67,22 @@ def drawn_pairs(evidence: Evidence, corpus: str) -> list[tuple[str, str]]:
 
     short = [c for sentence in sentences for c in re.findall(r"[^，：。！？；、]{7,}", sentence) if len(c) < 20]
     groups = [
-        (Mistakes(lookalikes, CAREFUL), map(whole_or_clause, sample(sentences, DRAWN_TEXTS))),
-        (Mistakes(lookalikes, HASTY), sample(short, HASTY_TEXTS)),
+        (Mistakes(lookalikes, CAREFUL), map(whole_or_clause, sample(sentences, DRAWN_TEXTS)), WEIGHTS["careful"]),
+        (Mistakes(lookalikes, HASTY), sample(short, HASTY_TEXTS), WEIGHTS["hasty"]),
     ]
-    return [(mistype(right, generator.getrandbits(32)), right) for mistype, texts in groups for right in texts]
+    return [
+        Pair(draw(text, generator.getrandbits(32)), text, weight) for draw, texts, weight in groups for text in texts
+    ]
 
 
-def readings(evidence: Evidence, pairs: list[tuple[str, str]]):
-    """Parts of the pairs as the corrector reads them, with the right character at each place."""
-    pieces = [(a[part], b[part]) for a, b in pairs if len(a) == len(b) for part in pieces_of(a)]
+def readings(evidence: Evidence, pairs: list[Pair]):
+    """Parts of the pairs as the corrector reads them, with the right character and the weight at each place."""
+    pieces = [Pair(a[part], b[part], weight) for a, b, weight in pairs if len(a) == len(b) for part in pieces_of(a)]
     for chunk in in_chunks(pieces, lambda piece: len(piece[0]) - 15, CHUNK):
-        reading = evidence.read([typed for typed, _ in chunk])
-        places = zip(reading.texts[reading.places], reading.offsets[reading.places])
-        yield reading, np.array([ord(chunk[text][1][at]) for text, at in places])
+        reading = evidence.read([piece.typed for piece in chunk])
+        texts, offsets = reading.texts[reading.places], reading.offsets[reading.places]
+        right = np.array([ord(chunk[text].right[at]) for text, at in zip(texts, offsets)])
+        yield reading, right, np.array([piece.weight for piece in chunk])[texts]
 
 
 def examples(reading: Reading, right: np.ndarray, candidates: Candidates):
@@ -80,16 +92,14 @@ def examples(reading: Reading, right: np.ndarray, candidates: Candidates):
     return candidates.features.astype(np.float16), np.where(matches.any(axis=1), matches.argmax(axis=1), -1)
 
 
-def fit(parts: list, width: int, detects: bool) -> Scorer:
+def fit(parts: list, width: int, steps: int, detects: bool) -> Scorer:
     """The first look only has to tell that a character is wrong. The second must not change one that it cannot mend."""
     torch.manual_seed(0)
-    features, choices = (torch.from_numpy(np.concatenate(side)) for side in list(zip(*parts))[:2])
-    weights = torch.from_numpy(np.concatenate([part[2] for part in parts])).float()
-    scorer, steps = Scorer(features.shape[-1], width), 3000
-    optimizer = torch.optim.AdamW(scorer.parameters(), 0.02, weight_decay=0.02)
+    features, choices, shares, weights = (torch.from_numpy(np.concatenate(side)) for side in zip(*parts))
+    scorer = Scorer(features.shape[-1], width)
+    optimizer = torch.optim.AdamW(scorer.parameters(), 0.02, weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.02, total_steps=steps, pct_start=0.1)
-    for _ in range(steps):
-        rows = torch.randint(len(choices), (256,))
+    for rows in torch.multinomial(shares, steps * 256, replacement=True).view(steps, -1):
         logits = scorer(features[rows].float())
         losses = F.cross_entropy(logits, choices[rows].clamp(min=0), reduction="none")
         if detects:
@@ -101,13 +111,13 @@ def fit(parts: list, width: int, detects: bool) -> Scorer:
     return scorer
 
 
-def count_habits(stretches: list[list[tuple[str, str]]]) -> dict[str, int]:
+def count_habits(stretches: list[list[Pair]]) -> dict[str, int]:
     """A typo counts once in a stretch of pairs, which is often one writer's."""
-    seen = ({x + y for a, b in own if len(a) == len(b) for x, y in zip(a, b) if x != y} for own in stretches)
+    seen = ({x + y for a, b, _ in own if len(a) == len(b) for x, y in zip(a, b) if x != y} for own in stretches)
     return dict(sorted(Counter(pair for pairs in seen for pair in pairs).items()))
 
 
-def fit_scorers(evidences: list[Evidence], real: list[tuple[str, str]], drawn: list[tuple[str, str]]) -> Scorers:
+def fit_scorers(evidences: list[Evidence], real: list[Pair], drawn: list[Pair]) -> Scorers:
     """The first evidence sees all the pairs. The others, which have other channels, take turns at a third of them."""
     generator, others = np.random.default_rng(0), cycle(evidences[1:])
     stretches = [real[start : start + STRETCH] for start in range(0, len(real), STRETCH)]
@@ -124,18 +134,21 @@ def fit_scorers(evidences: list[Evidence], real: list[tuple[str, str]], drawn: l
                     yield from ((evidence, *read) for read in readings(evidence, chunk))
 
     parts = []
-    for evidence, reading, right in all_readings():
+    for evidence, reading, right, shares in all_readings():
         # Most right characters teach nothing, so a tenth of those that the model is sure of stand for them all.
         typed = reading.words.points[reading.places]
         of_typed = reading.expected[np.arange(len(typed)), evidence.alphabet.columns[typed]]
         is_plain = (typed == right) & (of_typed > -0.01)
         rows = np.flatnonzero(~is_plain | (generator.random(len(typed)) < 0.1))
-        parts.append((*examples(reading, right, candidates_for(evidence, reading, rows)), 1 + 9 * is_plain[rows]))
-    first, parts = fit(parts, 24, detects=True), []
-    for evidence, reading, right in all_readings():
+        candidates = candidates_for(evidence, reading, rows)
+        parts.append((*examples(reading, right, candidates), shares[rows], 1 + 9 * is_plain[rows]))
+    first, parts = fit(parts, 24, 4000, detects=True), []
+    for evidence, reading, right, shares in all_readings():
         if looked := second_look(evidence, first, reading, SUSPECT):
-            parts.append((*examples(reading, right, looked), np.ones(len(looked.rows))))
-    return Scorers(first, fit(parts, 48, detects=False), count_habits(stretches))
+            parts.append((*examples(reading, right, looked), shares[looked.rows], np.ones(len(looked.rows))))
+    second = fit(parts, 48, 12_000, detects=False)
+    second.direct.bias.data -= CAUTION
+    return Scorers(first, second, count_habits(stretches))
 
 
 def remember_states(evidences: list[Evidence], known: dict[bytes, np.ndarray]) -> None:
@@ -167,9 +180,9 @@ def main() -> None:
     with_font = [dict.fromkeys(names) | font for names in (BUILT_IN, ["pinyin"], [], BUILT_IN)]
     evidences = [usual, *(with_channels(usual, channels) for channels in subsets + with_font)]
     remember_states(evidences, {})
-    cscd = pairs_in(options.cscd)
+    cscd = pairs_in(options.cscd, WEIGHTS["cscd"])
     del cscd[CSCD_HELD_OUT]
-    pairs = pairs_in(options.sighan)[:-SIGHAN_HELD_OUT] + cscd
+    pairs = pairs_in(options.sighan, WEIGHTS["sighan"])[:-SIGHAN_HELD_OUT] + cscd
     Path(options.out).write_text(fit_scorers(evidences, pairs, drawn_pairs(usual, options.text)).to_json(), "utf-8")
 
 
