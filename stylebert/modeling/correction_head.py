@@ -18,9 +18,11 @@ from stylebert.modeling.likeness import NAMES, WEIGHTS, Bags, respects_of
 from stylebert.modeling.model import UNTRACED, StyleBertModel
 from stylebert.modeling.packing import Packed
 from stylebert.modeling.pretraining_heads import StyleBertForMaskedLM
+from stylebert.modeling.rescoring import Choices, Rescorer
 from stylebert.modeling.task_heads import TaskModel
 from stylebert.text.encoder import GLYPH, TOKEN
 
+NO_TABLES = (1, 1, 1, 1, 1)  # as `config.likeness_shape`, whose last is the size of the rescorer's table
 KEEP = 0  # the label of a character that is right
 # Shares of the respects' rough weights with which likeness, and keeping a character, start.
 LIKENESS_START, KEEP_START = 0.6, 0.4
@@ -59,7 +61,7 @@ class LikenessTerm(nn.Module):
 
     def __init__(self, config: StyleBertConfig) -> None:
         super().__init__()
-        rows, typed_slots, label_slots, items = config.likeness_shape or (1, 1, 1, 1)
+        rows, typed_slots, label_slots, items = (config.likeness_shape or NO_TABLES)[:4]
         for side, shape in {"typed": (rows, typed_slots), "label": (config.num_labels, label_slots)}.items():
             self.register_buffer(f"{side}_items", torch.zeros(shape, dtype=torch.int32))
             self.register_buffer(f"{side}_weights", torch.zeros(shape, dtype=torch.uint8))
@@ -96,6 +98,7 @@ class StyleBertForSpellingCorrection(TaskModel):
         self.bert = StyleBertModel(config, tokenizer, add_pooling_layer=False)
         self.cls = BertOnlyMLMHead(config)
         self.likeness = LikenessTerm(config)
+        self.rescorer = Rescorer((config.likeness_shape or NO_TABLES)[-1])
         self._kept_layer: tuple[tuple, tuple[Tensor, Tensor]] | None = None
         self.post_init()
 
@@ -109,7 +112,7 @@ class StyleBertForSpellingCorrection(TaskModel):
         typed, label = _padded(bags.typed), _padded(labels)
         # Empty slots weigh nothing. If they all named one item, a GPU would add up its gradient one by one.
         label[0].copy_(label[0].where(label[1] > 0, torch.arange(len(tokens))[:, None] % len(bags.respects)))
-        self.config.likeness_shape = [*typed[0].shape, label[0].shape[1], len(bags.respects)]
+        self.config.likeness_shape = [*typed[0].shape, label[0].shape[1], len(bags.respects), 1]
         term = LikenessTerm(self.config)
         (term.typed_items, term.typed_weights), (term.label_items, term.label_weights) = typed, label
         term.respect_of_item, term.label_tokens = torch.from_numpy(bags.respects).long(), torch.from_numpy(tokens)
@@ -119,7 +122,10 @@ class StyleBertForSpellingCorrection(TaskModel):
         term.gates.bias.copy_(torch.from_numpy(np.append(LIKENESS_START * WEIGHTS, KEEP_START * present)))
         if keeps_gates:
             term.gates = self.likeness.gates
-        self.likeness = term
+        self.likeness, self.rescorer = term, Rescorer(1)
+
+    def set_rescorer(self, rescorer: Rescorer) -> None:
+        self.rescorer, self.config.likeness_shape[-1] = rescorer.to(self.device), len(rescorer.counts)
 
     def train(self, mode: bool = True) -> "StyleBertForSpellingCorrection":
         self._kept_layer = None
@@ -137,6 +143,23 @@ class StyleBertForSpellingCorrection(TaskModel):
         return self._kept_layer[1]
 
     def logits(self, packed: Packed, trace: Trace = UNTRACED) -> Tensor:
+        """Outside training, the likeliest labels share their probability anew, as the rescorer says."""
+        logits, weights = self._own_logits(packed, trace), (self.config.task or {}).get("rescoring")
+        if self.training or not weights:
+            return logits
+        chances = logits.log_softmax(dim=1)
+        choices = self._choices(chances, packed)
+        rescored = self.rescorer(choices, weights) + choices.chances.logsumexp(dim=1, keepdim=True)
+        return chances.scatter(1, choices.labels, rescored)
+
+    def choices(self, packed: Packed) -> Choices:
+        """What the rescorer's weights are fitted on."""
+        return self._choices(self._own_logits(packed, UNTRACED).log_softmax(dim=1), packed)
+
+    def _choices(self, chances: Tensor, packed: Packed) -> Choices:
+        return self.rescorer.choices(chances, self.likeness.label_tokens, packed.ids[TOKEN], packed.ids[GLYPH])
+
+    def _own_logits(self, packed: Packed, trace: Trace) -> Tensor:
         hidden = self.bert.encode(packed, None, trace)
         expected = F.linear(self.cls.predictions.transform(hidden), *self._output_layer(hidden)).float()
         with torch.autocast(hidden.device.type, enabled=False):

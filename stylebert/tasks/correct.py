@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,20 +11,20 @@ import numpy as np
 import xxhash
 from pydantic import Field
 
-from stylebert.arrays import code_points, from_code_points
+from stylebert.arrays import bounds_of, code_points, from_code_points
 from stylebert.files import read_stored_json, resource
 from stylebert.readers.columns import TEXT_NAMES, Schema
 from stylebert.readers.rows import Row, Table, text_field
 from stylebert.readers.spelling import pair_table, pairs_or_raw_text
 from stylebert.readers.tables import Source
-from stylebert.settings.base import setting
+from stylebert.settings.base import learnt, setting
 from stylebert.settings.correction import SCORER_FILE, THRESHOLD_HELP
 from stylebert.settings.shared import DocumentSettings
 from stylebert.tasks.base import Prediction, Recipe, Record, Task, TaskSettings, Untrainable, register_task
 from stylebert.tasks.correction_scores import correction_scores
 from stylebert.tasks.windows import Window, sequence
 from stylebert.text.alphabet import Alphabet
-from stylebert.text.encoder import GLYPH, IGNORED
+from stylebert.text.encoder import GLYPH, IGNORED, TOKEN
 from stylebert.text.pieces import PIECE, pieces_of
 
 if TYPE_CHECKING:
@@ -32,12 +32,14 @@ if TYPE_CHECKING:
 
 Edit = dict[str, Any]  # start, end, from, to, probability and reason
 DRAWN_SHARE = 0.5  # of the times that a pair is shown, those in which it has drawn typos in place of its own
+CALIBRATION_TOKENS = 40_000
 STEP_CHARACTERS, WANTED_STEPS = 800, 600
 
 
 class CorrectionSettings(TaskSettings, DocumentSettings):
     MODEL_ONLY = ("threshold",)
     threshold: Annotated[float, Field(gt=0, le=1)] = setting(0.5, THRESHOLD_HELP)
+    rescoring: list[list[float]] = learnt([])  # how much the training data's counts weigh
 
 
 @dataclasses.dataclass
@@ -72,7 +74,11 @@ class Correct(Task):
     label_column = "corrected"
     recipe = Recipe(learning_rate=1e-4, others={"hide": 0.15, "channel_learning_rate": 1e-3})
     takes_raw_text = True
+    # While fine-tuning:
+    _training: Sequence[Record] = ()
     _pairs: Sequence[tuple[str, str]] = ()  # whose typos the drawn ones resemble
+    _uncounted: frozenset[str] = frozenset()  # the right texts that the model's counts leave out
+    _collected: list[tuple[np.ndarray, np.ndarray]] | None = None  # for `calibrate`: windows' choices and labels
 
     @property
     def model_class(self) -> Any:
@@ -121,7 +127,8 @@ class Correct(Task):
         return record
 
     def fit(self, records: list[Record]) -> None:
-        pairs = [(r.texts[0], r.label) for r in records if r.learnable and not isinstance(r, RawPiece)]
+        self._training = [record for record in records if record.learnable]
+        pairs = [(r.texts[0], r.label) for r in self._training if not isinstance(r, RawPiece)]
         self._pairs = pairs if any(typed != right for typed, right in pairs) else ()
         if pairs and not self._pairs:
             raise Untrainable(
@@ -130,7 +137,7 @@ class Correct(Task):
             )
         characters = sum(min(len(record.label), PIECE) for record in records) / len(records)
         batch_size = 2 ** round(math.log2(max(min(STEP_CHARACTERS / characters, len(records) / 40, 128), 8)))
-        epochs = min(max(round(WANTED_STEPS * batch_size / len(records)), 3), 8)
+        epochs = min(max(round(WANTED_STEPS * batch_size / len(records)), 3), 5)
         self.recipe = self.recipe._replace(epochs=epochs, batch_size=batch_size)
 
     def conform(self, records: list[Record]) -> None:
@@ -153,6 +160,7 @@ class Correct(Task):
         bags = Likeness(lexicon, lexicon.glyph_rows[alphabet.characters], tables).bags()
         tokens = np.append(self.encoder.unk_id, alphabet.tokens)
         model.set_likeness(bags, tokens, keeps_gates=earlier.get("name") == self.name)
+        self._model = model
 
     def windows(self, records: Sequence[Record]) -> list[Window]:
         room, windows = self.settings.max_length - 2, []
@@ -200,22 +208,52 @@ class Correct(Task):
 
     def compute(self, model: Any, packed: Any) -> Any:
         """For each token, the probability of its likeliest replacement, and which that is."""
+        if self._collected is not None:
+            return model.choices(packed).flattened()
         chances, columns = model.logits(packed).softmax(dim=1)[:, 1:].max(dim=1, keepdim=True)
         return chances.repeat(1, 2).index_copy(1, columns.new_ones(1), columns.to(chances.dtype))
+
+    def calibrate(self, records: Sequence[Record], predict: Callable[[], list[Prediction]]) -> list[Prediction]:
+        """Fits the weights of the training data's counts, which also calibrates the probabilities."""
+        if (uncounted := frozenset(record.label for record in records)) != self._uncounted:
+            self._uncounted = uncounted
+            self._count([record for record in self._training if record.label not in uncounted])
+        self._collected = collected = []
+        predict()
+        self._collected = None
+        if collected:
+            choices, labels = (np.concatenate(side)[:CALIBRATION_TOKENS] for side in zip(*collected))
+            self.settings.rescoring = self._model.config.task["rescoring"] = self._model.rescorer.fit(choices, labels)
+        return predict()
+
+    def _count(self, records: list[Record]) -> None:
+        from stylebert.modeling.rescoring import Rescorer
+
+        encoder, simplify = self.encoder, self.alphabet.simplify
+        right = encoder.encode([simplify(record.label) for record in records])
+        owners = np.repeat(np.arange(len(records)), np.diff(right.bounds))
+        starts = bounds_of([len(record.label) for record in records])[owners] + right.offsets[0]
+        typed = code_points(simplify("".join(record.texts[0] for record in records)))[starts]
+        is_real = np.array([not isinstance(record, RawPiece) for record in records], dtype=bool)[owners]
+        text = np.insert(right.ids[TOKEN], np.repeat(right.bounds, 2), 0)
+        pairs = encoder.lexicon.glyph_rows[typed[is_real]], right.ids[TOKEN, is_real]
+        self._model.set_rescorer(Rescorer.of(text, *pairs, [encoder.cls_id, encoder.sep_id, encoder.pad_id]))
 
     # Results
 
     def predict(self, record: Record, windows: list[Window], logits: list[np.ndarray]) -> Prediction:
         (text,), alphabet, edits = record.texts, self.alphabet, []
         for window, output in zip(windows, logits):
+            if self._collected is not None:
+                self._collected += [(output, self.target(record, window))] if record.learnable else []
+                continue
             starts, ends = window.offsets[:, window.part]
             for token in np.flatnonzero(output[1:-1, 0] >= self.settings.threshold).tolist():
                 at, (chance, column) = int(starts[token]), output[token + 1].tolist()
-                if not (window.ids[GLYPH, token + 1] and alphabet.is_editable[ord(text[at])]):
-                    continue
-                if not (
-                    alphabet.is_simplified_only[int(column)] and alphabet.is_traditional(text[starts[0] : ends[-1]])
-                ):
+                piece = text[starts[0] : ends[-1]]
+                is_open = window.ids[GLYPH, token + 1] and alphabet.is_editable[ord(text[at])]
+                mixes_scripts = alphabet.is_simplified_only[int(column)] and alphabet.is_traditional(piece)
+                if is_open and not mixes_scripts:
                     to = chr(alphabet.characters[int(column)])
                     edits.append(edit_of(text, at, at + 1, to, chance, self.lookalikes.reason(text[at], to)))
         return with_edits(text, edits)
