@@ -36,7 +36,7 @@ SIGHAN_HELD_OUT, CSCD_HELD_OUT = 300, slice(1500, 3300)
 DRAWN_TEXTS, HASTY_TEXTS = 4000, 2500
 STRETCH, FOLDS = 20, 8
 WEIGHTS = {"sighan": 2, "cscd": 1, "careful": 0.5, "hasty": 1.5}  # of an example
-CAUTION = 0.4  # nats in favour of keeping a character, as these pairs have more typos than most text
+CAUTION = 0.7  # nats in favour of keeping a character, as these pairs have more typos than most text
 KINDS = {"word": 10, "same sound": 50, "similar sound": 15, "similar shape": 25}
 CAREFUL = Style(KINDS, run_lengths={1: 80, 2: 20}, run_counts={0: 50, 1: 25, 2: 15, 3: 10})
 HASTY = Style(KINDS, run_lengths={1: 25, 2: 50, 3: 25}, run_counts={0: 25, 1: 50, 2: 25})

@@ -164,7 +164,7 @@ class StyleBertForSpellingCorrection(TaskModel):
         expected = F.linear(self.cls.predictions.transform(hidden), *self._output_layer(hidden)).float()
         with torch.autocast(hidden.device.type, enabled=False):
             gates = self.likeness.gates(hidden.to(self.likeness.gates.weight.dtype)).float()
-            for respect in respects_of(getattr(self.bert.embeddings, "left_out", ())):
+            for respect in respects_of(self.bert.embeddings.left_out):
                 gates[:, respect] = 0
             own = self.likeness.token_labels[packed.ids[TOKEN]].unsqueeze(1)
             keep = expected.gather(1, own) + gates[:, -1:]

@@ -189,6 +189,11 @@ def _nearness(vectors: Any, by_item: Any) -> np.ndarray:
     return nearness.toarray() if sparse.issparse(nearness) else nearness
 
 
+def _tells_likeness(channel: str) -> bool:
+    """Channels of neighbouring tokens say nothing of a character by itself."""
+    return channel != "char" and CHANNELS[channel].sub_encoder != "pairs"
+
+
 def model_tables(names: Iterable[str], model: Any, lexicon: Lexicon) -> dict[str, np.ndarray | None]:
     """What `Likeness` needs of some channels. A table that the model stores wins over a new one."""
     stored = model.bert.embeddings.channels
@@ -196,12 +201,12 @@ def model_tables(names: Iterable[str], model: Any, lexicon: Lexicon) -> dict[str
     def table(name: str) -> np.ndarray:
         return stored[name].table.cpu().numpy() if name in stored else CHANNELS[name].table(lexicon, model.config)
 
-    return {name: None if name in BUILT_IN else table(name) for name in names if name != "char"}
+    return {name: None if name in BUILT_IN else table(name) for name in filter(_tells_likeness, names)}
 
 
 def respects_of(channels: Iterable[str]) -> list[int]:
     """Their places in `NAMES`."""
-    names = (RESPECTS.get(channel, RESPECTS["other"]) for channel in channels if channel != "char")
+    names = (RESPECTS.get(channel, RESPECTS["other"]) for channel in filter(_tells_likeness, channels))
     return [NAMES.index(name) for own in names for name in own]
 
 
