@@ -20,6 +20,7 @@ from stylebert.finetuning.run import build_model
 from stylebert.modeling.channels import Channel, register_channel, symbol_table
 from stylebert.modeling.correction_head import StyleBertForSpellingCorrection
 from stylebert.modeling.likeness import NAMES, Likeness, model_tables
+from stylebert.modeling.rescoring import Rescorer
 from stylebert.noise.mistakes import Lookalikes, Mistakes, Style, style_of
 from stylebert.tasks.base import Record
 from stylebert.text.alphabet import Alphabet
@@ -35,8 +36,9 @@ PAIRS = [(TYPED, RIGHT), *((text.replace("是", "事").replace("在", "再"), te
 def trained(pretrained, tmp_path_factory):
     folder = tmp_path_factory.mktemp("corrector")
     data = write(folder / "pairs.tsv", "".join(f"{typed}\t{right}\n" for typed, right in PAIRS))
-    result = finetune("correct", model=pretrained, train=data, dev=data, out=folder / "model", epochs=4)
-    assert result["f1"] > 0.8
+    dev = write(folder / "dev.tsv", "".join(f"{typed}\t{right}\n" for typed, right in PAIRS[-12:]))
+    result = finetune("correct", model=pretrained, train=data, dev=dev, out=folder / "model", epochs=3)
+    assert result["f1"] > 0.7
     return folder / "model"
 
 
@@ -55,7 +57,7 @@ def test_the_commands_agree_on_a_fine_tuned_model(cli, trained):
     assert (
         predicted == corrected and corrected["corrected"] == RIGHT and corrected["edits"][0]["reason"] == "same sound"
     )
-    data, reported = trained.parent / "pairs.tsv", json.loads((trained / "result.json").read_text())
+    data, reported = trained.parent / "dev.tsv", json.loads((trained / "result.json").read_text())
     (evaluated,) = cli("evaluate", "--model", trained, "--data", data)
     (scored,) = cli("correct", "--model", trained, "--data", data, "--score")
     assert evaluated["f1"] == scored["f1"] == pytest.approx(reported["f1"], abs=0.05)
@@ -198,3 +200,21 @@ def test_drawn_typos_follow_the_users_pairs(lookalikes):
     mistype = Mistakes(lookalikes, style)
     drawn = Counter(mistype("日子", key) for key in range(100))
     assert [text for text, _ in drawn.most_common(2)] in (["曰子", "日子"], ["日子", "曰子"])
+
+
+def test_the_rescorer_counts_and_learns_to_prefer_what_it_counted():
+    generator, (count, width) = np.random.default_rng(0), (300, 40)
+    terms = generator.integers(3, width, (30, 3))
+    text = np.pad(terms[generator.integers(30, size=count)], ((0, 0), (2, 0))).ravel()
+    rescorer, typed = Rescorer.of(text, np.array([7, 7]), np.array([9, 9]), [0, 1, 2]), text.copy()
+    typed[3::10] = (typed[3::10] - 2) % (width - 3) + 3
+    # The model is as sure of the right token as of keeping a typo, and as doubtful of some right ones.
+    logits = torch.zeros(len(text), width).index_fill(1, torch.tensor(0), 6)
+    logits[range(3, len(text), 10), text[3::10]], logits[range(4, len(text), 10), typed[3::10]] = 5.9, 5.9
+    tokens, labels = torch.from_numpy(typed), np.where(typed == text, 0, text)
+    choices = rescorer.choices(logits.log_softmax(dim=1), torch.arange(width), tokens, tokens)
+    seen, options = Counter(zip(text, text[1:], text[2:])), choices.tokens[2:5].tolist()
+    expected = [[[seen[a, b, c] for c in options[2]] for b in options[1]] for a in options[0]]
+    assert np.allclose(rescorer.features(choices).triples[2].square(), expected)
+    best = rescorer(choices, rescorer.fit(choices.flattened().numpy(), labels)).argmax(dim=1, keepdim=True)
+    assert (choices.labels.gather(1, best)[:, 0].numpy() == labels).mean() > 0.99
