@@ -29,7 +29,7 @@ from stylebert.training.runtime import Runtime
 Pairs = list[tuple[str, str]]
 SHOWN = ("f1", "precision", "recall", "character_f1", "pycorrector_f1", "right_sentences_changed")
 BANDS = (0.5, 0.7, 0.9, 1.01)
-TIMED_SENTENCES, DOCUMENT_CHARACTERS = 256, 100_000
+TIMED_SENTENCES, DOCUMENT_CHARACTERS = 128, 100_000
 
 
 def rows_of(source: str) -> Pairs:
@@ -113,7 +113,7 @@ def measure_speed(options: argparse.Namespace) -> None:
     for title, given in cases.items():
         contenders = {"`BertForMaskedLM`": partial(padded_pass, *given), "Untrained": partial(ours, BERT, *given)}
         contenders |= {"Fine-tuned": partial(ours, options.model, *given)} if options.model != BERT else {}
-        compare(f"Correcting, {title}", "texts/s", contenders, 1 if title == "a document" else 3, cpu=options.cpu_time)
+        compare(f"Correcting, {title}", "texts/s", contenders, options.rounds, cpu=options.cpu_time)
 
 
 def main() -> None:
@@ -127,6 +127,7 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--speed", nargs="+", help="files whose first sentences are timed")
     parser.add_argument("--document", help="raw text, of which 100,000 characters are timed")
+    parser.add_argument("--rounds", type=int, default=1, help="of timing")
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine, with OMP_NUM_THREADS=1")
     options = parser.parse_args()
     sets = {Path(source).name: rows_of(source) for source in options.pairs}

@@ -23,6 +23,7 @@ from stylebert.modeling.task_heads import TaskModel
 from stylebert.text.encoder import GLYPH, TOKEN
 
 NO_TABLES = (1, 1, 1, 1, 1)  # as `config.likeness_shape`, whose last is the size of the rescorer's table
+EXPORTED_SLOTS = 8  # at a time, which bounds an ONNX graph's memory
 KEEP = 0  # the label of a character that is right
 # Shares of the respects' rough weights with which likeness, and keeping a character, start.
 LIKENESS_START, KEEP_START = 0.6, 0.4
@@ -77,8 +78,8 @@ class LikenessTerm(nn.Module):
         bags = values.new_zeros(self.respect_of_item.shape[0], glyphs.shape[0]).scatter(0, items.T, values.T)
         weights = self.label_weights.to(bags.dtype)
         if torch.compiler.is_exporting():  # ONNX would loop over the labels
-            slots = zip(self.label_items.unbind(1), weights.unsqueeze(2).unbind(1))
-            return sum((F.embedding(own, bags) * weight for own, weight in slots), bags.new_zeros(())).T
+            parts = zip(self.label_items.split(EXPORTED_SLOTS, 1), weights.unsqueeze(2).split(EXPORTED_SLOTS, 1))
+            return sum(((F.embedding(own, bags) * weight).sum(1) for own, weight in parts), bags.new_zeros(())).T
         return F.embedding_bag(self.label_items, bags, per_sample_weights=weights, mode="sum").T
 
 

@@ -4,12 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from stylebert.arrays import code_points
 from stylebert.modeling.channels import CHANNELS
 from stylebert.text.encoder import PINYIN
 from stylebert.text.lexicon import Lexicon
@@ -60,12 +61,19 @@ def _by_rarity(matrix: sparse.csr_array, common: np.ndarray) -> sparse.csr_array
     return matrix
 
 
-@lru_cache(maxsize=2)
+def _kept_for_equal_rows(
+    make: Callable[[Lexicon], list[sparse.csr_array]],
+) -> Callable[[Lexicon], list[sparse.csr_array]]:
+    """Every model loads a lexicon of its own, and nearly all have the same characters."""
+    kept: dict[str, list[sparse.csr_array]] = {}
+    return lambda lexicon: kept.get(lexicon.row_digest) or kept.setdefault(lexicon.row_digest, make(lexicon))
+
+
 def _sound(lexicon: Lexicon) -> list[sparse.csr_array]:
-    heard = defaultdict(set)
-    for phrase, readings in (lexicon.phrases | lexicon.overrides).items():
-        for character, reading in zip(phrase, readings):
-            heard[character].add(reading)
+    phrases, rows = lexicon.phrases | lexicon.overrides, lexicon.reading_rows
+    glyphs = np.append(np.arange(len(rows)), lexicon.glyph_rows[code_points("".join(phrases))])
+    readings = np.append(rows, np.fromiter(chain.from_iterable(phrases.values()), dtype=np.int32))
+    heard = sparse.csr_array(((glyphs > 0).astype(np.float32), (glyphs, readings)), (len(rows), len(lexicon.readings)))
 
     def by_reading(items: Callable[[str], Iterable[object]]) -> sparse.csr_array:
         return _matrix([items(name[:-1]) if name else () for name in lexicon.readings])[rows]
@@ -74,11 +82,8 @@ def _sound(lexicon: Lexicon) -> list[sparse.csr_array]:
         return _SYLLABLE.findall(near_syllable(syllable))[0]
 
     def by_any_reading(key: Callable[[str], str]) -> sparse.csr_array:
-        keys = [[key(name[:-1])] * bool(name) for name in lexicon.readings]
-        readings = ((own, *heard.get(c, ())) for c, own in zip(lexicon.characters, lexicon.default_readings))
-        return _matrix([[item for reading in own for item in keys[reading]] for own in readings])
+        return (heard @ _matrix([[key(name[:-1])] * bool(name) for name in lexicon.readings])).sign()
 
-    rows = lexicon.reading_rows
     return [
         _matrix([[name] if name else () for name in lexicon.readings])[rows],
         by_reading(lambda syllable: [syllable]),
@@ -90,14 +95,14 @@ def _sound(lexicon: Lexicon) -> list[sparse.csr_array]:
     ]
 
 
-@lru_cache(maxsize=2)
+@_kept_for_equal_rows
 def _wubi(lexicon: Lexicon) -> list[sparse.csr_array]:
     keys = [[*code, *pairwise(code)] for code in lexicon.wubi]
     in_place = [[*enumerate(code), *[(-1, code[-1:])] * bool(code)] for code in lexicon.wubi]
     return [_matrix(keys), _matrix(in_place)]
 
 
-@lru_cache(maxsize=2)
+@_kept_for_equal_rows
 def _chaizi(lexicon: Lexicon) -> list[sparse.csr_array]:
     """A character is one of its own components, so that 青 is like 请."""
     parts = dict(zip(lexicon.characters, lexicon.chaizi))
