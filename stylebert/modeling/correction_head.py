@@ -73,6 +73,7 @@ class LikenessTerm(nn.Module):
 
     def forward(self, gates: Tensor, glyphs: Tensor) -> Tensor:
         """[tokens, labels], from [tokens, respects] gates."""
+        glyphs = glyphs * (glyphs < self.typed_items.shape[0])  # a model built from a bare config has no tables
         items = self.typed_items[glyphs].long()
         values = gates.gather(1, self.respect_of_item[items]) * self.typed_weights[glyphs] / 255**2
         bags = values.new_zeros(self.respect_of_item.shape[0], glyphs.shape[0]).scatter(0, items.T, values.T)
