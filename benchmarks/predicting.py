@@ -1,7 +1,7 @@
 """`predict` against transformers' pipeline, with the model loaded, and what the feature channels cost."""
 
 import random
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import transformers
@@ -10,7 +10,7 @@ from harness import BERT, apart, compare, print_row
 from pretraining import BERTS_RECIPE, corpus_for_bert, ours
 from text import documents_of, sentences_of
 
-from stylebert import Predictor, evaluate, export, finetune
+from stylebert import InputError, Predictor, evaluate, export, finetune
 from stylebert.files import read_lines
 from stylebert.settings.shared import DeviceSettings
 from stylebert.training.runtime import Runtime
@@ -36,10 +36,16 @@ def classifier(options, size: str) -> Path:
     return out
 
 
-def quantised(model: Path) -> Path:
-    if not ((out := model.with_name(f"{model.name}-int8")) / "config.json").exists():
-        apart(export, model=model, out=out, int8=True)
-    return out
+@cache
+def forms(model: Path) -> dict[str, Path]:
+    """The model and, unless `export` finds it too inexact, its int8 form."""
+    try:
+        if not ((out := model.with_name(f"{model.name}-int8")) / "config.json").exists():
+            apart(export, model=model, out=out, int8=True)
+    except InputError as error:
+        print_row("Exporting", "StyleBERT, int8", str(error))
+        return {"StyleBERT": model}
+    return {"StyleBERT": model, "StyleBERT, int8": out}
 
 
 def answering(predict, texts: list[str], one_by_one: bool):
@@ -66,8 +72,7 @@ def compare_batched(title: str, model: Path, peer: str, texts: list[str]) -> Non
     contenders = {
         "`pipeline`, batches of 32": partial(pipeline, peer, texts),
         "`pipeline`, sorted by length": partial(pipeline, peer, texts, by_length=True),
-        "StyleBERT": partial(predictor, model, texts),
-        "StyleBERT, int8": partial(predictor, quantised(model), texts),
+        **{name: partial(predictor, form, texts) for name, form in forms(model).items()},
     }
     compare(f"Predicting, {title}", "texts/s", contenders, 1)
 
@@ -85,11 +90,10 @@ def measure_predict(options) -> None:
     for title, texts in {"title": documents_of(str(dev), 20), "review": reviews[:8]}.items():
         contenders = {
             "`pipeline`": partial(pipeline, BERT, texts, one_by_one=True),
-            "StyleBERT": partial(predictor, base, texts, one_by_one=True),
-            "StyleBERT, int8": partial(predictor, quantised(base), texts, one_by_one=True),
+            **{name: partial(predictor, form, texts, one_by_one=True) for name, form in forms(base).items()},
         }
         compare(f"Predicting, base, one {title}", "calls/s", contenders, 3)
-    for name, model in {"StyleBERT": base, "StyleBERT, int8": quantised(base)}.items():
+    for name, model in forms(base).items():
         print_row(
             f"Accuracy, base, {SCORED_TITLES} titles", name, f"{apart(evaluate, model=model, data=dev)['accuracy']:.1%}"
         )
