@@ -53,7 +53,7 @@ class Rescorer(nn.Module):
     def of(cls, text: np.ndarray, typed_glyphs: np.ndarray, meant: np.ndarray, gaps: list[int]) -> "Rescorer":
         """From the right texts' tokens, with two zeros between texts, and from what was typed for which token."""
         tokens, glyphs, meant_tokens = (torch.from_numpy(ids).long() for ids in (text, typed_glyphs, meant))
-        entries = [(_SINGLE, tokens), (_PAIR, tokens[:-1], tokens[1:]), (_TYPO, glyphs, meant_tokens)]
+        entries: list[tuple] = [(_SINGLE, tokens), (_PAIR, tokens[:-1], tokens[1:]), (_TYPO, glyphs, meant_tokens)]
         entries += [(_TRIPLE, tokens[:-2], tokens[1:-1], tokens[2:])]
         rescorer = cls(min(power_of_two(SLOTS_PER_TOKEN * len(tokens)), MOST_SLOTS) - 1)
         slots = torch.cat([slots for entry in entries for slots in rescorer._slots(*entry)])

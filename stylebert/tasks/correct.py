@@ -218,7 +218,8 @@ class Correct(Task):
         if (uncounted := frozenset(record.label for record in records)) != self._uncounted:
             self._uncounted = uncounted
             self._count([record for record in self._training if record.label not in uncounted])
-        self._collected = collected = []
+        collected: list[tuple[np.ndarray, np.ndarray]] = []
+        self._collected = collected
         predict()
         self._collected = None
         if collected:
