@@ -1,6 +1,7 @@
 """Weighing a corrector's likeliest characters anew, by what was counted in its training data.
 
-A few passes over a term or a typo leave little trace in BERT's weights, and a count keeps all of it.
+A few passes over a term or a typo leave little trace in BERT's weights, and a count keeps all of it. Runs of tokens that
+only one text has are not counted: they would let anyone who has the model spell that text out.
 """
 
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 
 from stylebert.arrays import power_of_two
@@ -38,6 +40,17 @@ class Choices(NamedTuple):
         return cls(labels.long(), chances, tokens.long(), rows[:, -1].long())
 
 
+def _shared_runs(text: np.ndarray, owners: np.ndarray, length: int) -> Tensor:
+    """[length, runs]: every occurrence of the runs that two or more texts have."""
+    text, owners = (np.pad(values, (0, max(length - len(values), 0))) for values in (text, owners))
+    runs, run_owners = (sliding_window_view(values.astype(np.int64), length) for values in (text, owners))
+    owner = np.where(runs > 0, run_owners, 0).max(axis=1)
+    keys, kinds = np.unique(np.ravel_multi_index(runs.T, (text.max() + 1,) * length), return_inverse=True)
+    one_owner = np.empty_like(keys)
+    one_owner[kinds] = owner
+    return torch.from_numpy(runs[np.bincount(kinds, owner != one_owner[kinds])[kinds] > 0].T)
+
+
 class Rescorer(nn.Module):
     """Its counts lie in a count-min sketch (Cormode and Muthukrishnan), which is quick to look up in any runtime."""
 
@@ -50,11 +63,16 @@ class Rescorer(nn.Module):
         self.register_buffer("gaps", torch.zeros(3, dtype=torch.long))
 
     @classmethod
-    def of(cls, text: np.ndarray, typed_glyphs: np.ndarray, meant: np.ndarray, gaps: list[int]) -> "Rescorer":
-        """From the right texts' tokens, with two zeros between texts, and from what was typed for which token."""
+    def of(
+        cls, text: np.ndarray, owners: np.ndarray, typed_glyphs: np.ndarray, meant: np.ndarray, gaps: list[int]
+    ) -> "Rescorer":
+        """From the right texts' tokens, with two zeros between texts, and from what was typed for which token.
+
+        `owners` numbers the text of each token. Equal texts have one number.
+        """
         tokens, glyphs, meant_tokens = (torch.from_numpy(ids).long() for ids in (text, typed_glyphs, meant))
-        entries: list[tuple] = [(_SINGLE, tokens), (_PAIR, tokens[:-1], tokens[1:]), (_TYPO, glyphs, meant_tokens)]
-        entries += [(_TRIPLE, tokens[:-2], tokens[1:-1], tokens[2:])]
+        entries: list[tuple] = [(_SINGLE, tokens), (_TYPO, glyphs, meant_tokens)]
+        entries += [(_PAIR, *_shared_runs(text, owners, 2)), (_TRIPLE, *_shared_runs(text, owners, 3))]
         rescorer = cls(min(power_of_two(SLOTS_PER_TOKEN * len(tokens)), MOST_SLOTS) - 1)
         slots = torch.cat([slots for entry in entries for slots in rescorer._slots(*entry)])
         rescorer.counts = slots.bincount(minlength=len(rescorer.counts)).clamp(max=255).to(torch.uint8)

@@ -236,9 +236,11 @@ class Correct(Task):
         starts = bounds_of([len(record.label) for record in records])[owners] + right.offsets[0]
         typed = code_points(simplify("".join(record.texts[0] for record in records)))[starts]
         is_real = np.array([not isinstance(record, RawPiece) for record in records], dtype=bool)[owners]
-        text = np.insert(right.ids[TOKEN], np.repeat(right.bounds, 2), 0)
+        seen: dict[str, int] = {}
+        numbers = np.array([seen.setdefault(record.label, len(seen)) for record in records], dtype=int)[owners]
+        text, texts = (np.insert(values, np.repeat(right.bounds, 2), 0) for values in (right.ids[TOKEN], numbers))
         pairs = encoder.lexicon.glyph_rows[typed[is_real]], right.ids[TOKEN, is_real]
-        self._model.set_rescorer(Rescorer.of(text, *pairs, [encoder.cls_id, encoder.sep_id, encoder.pad_id]))
+        self._model.set_rescorer(Rescorer.of(text, texts, *pairs, [encoder.cls_id, encoder.sep_id, encoder.pad_id]))
 
     # Results
 

@@ -20,7 +20,7 @@ from stylebert.finetuning.run import build_model
 from stylebert.modeling.channels import Channel, register_channel, symbol_table
 from stylebert.modeling.correction_head import StyleBertForSpellingCorrection
 from stylebert.modeling.likeness import NAMES, Likeness, model_tables
-from stylebert.modeling.rescoring import Rescorer
+from stylebert.modeling.rescoring import Choices, Rescorer
 from stylebert.noise.mistakes import Lookalikes, Mistakes, Style, style_of
 from stylebert.tasks.base import Record
 from stylebert.text.alphabet import Alphabet
@@ -202,11 +202,23 @@ def test_drawn_typos_follow_the_users_pairs(lookalikes):
     assert [text for text, _ in drawn.most_common(2)] in (["曰子", "日子"], ["日子", "曰子"])
 
 
+def test_what_only_one_text_says_is_not_stored():
+    private, common = [11, 12, 13, 14], [21, 22, 23]
+    texts = [[0, 0, *private, *common]] * 2 + [[0, 0, 31, *common]]  # the first text is in two rows
+    owners = np.repeat([0, 0, 1], list(map(len, texts)))
+    rescorer = Rescorer.of(np.concatenate(texts), owners, np.array([7]), np.array([9]), [0, 1, 2])
+    tokens = torch.tensor(texts[0])[:, None]
+    features = rescorer.features(Choices(tokens, tokens.float(), tokens, tokens[:, 0]))
+    assert features.pairs.flatten().square().round().tolist()[1:8] == [0, 0, 0, 0, 0, 3, 3]
+    assert features.triples.flatten().square().round().tolist()[:7] == [0, 0, 0, 0, 0, 0, 3]
+
+
 def test_the_rescorer_counts_and_learns_to_prefer_what_it_counted():
     generator, (count, width) = np.random.default_rng(0), (300, 40)
     terms = generator.integers(3, width, (30, 3))
     text = np.pad(terms[generator.integers(30, size=count)], ((0, 0), (2, 0))).ravel()
-    rescorer, typed = Rescorer.of(text, np.array([7, 7]), np.array([9, 9]), [0, 1, 2]), text.copy()
+    owners, typed = np.repeat(np.arange(count), 5), text.copy()
+    rescorer = Rescorer.of(text, owners, np.array([7, 7]), np.array([9, 9]), [0, 1, 2])
     typed[3::10] = (typed[3::10] - 2) % (width - 3) + 3
     # The model is as sure of the right token as of keeping a typo, and as doubtful of some right ones.
     logits = torch.zeros(len(text), width).index_fill(1, torch.tensor(0), 6)
