@@ -1,7 +1,7 @@
 """Weighing a corrector's likeliest characters anew, by what was counted in its training data.
 
-A few passes over a term or a typo leave little trace in BERT's weights, and a count keeps all of it. Runs of tokens that
-only one text has are not counted: they would let anyone who has the model spell that text out.
+A few passes over a term or a typo leave little trace in BERT's weights, and a count keeps all of it. Runs of tokens
+that only one text has are not counted: they would let anyone who has the model spell that text out.
 """
 
 from collections.abc import Sequence
