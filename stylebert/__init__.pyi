@@ -77,9 +77,10 @@ def pretrain(
     muon_learning_rate: float = ...,
     embedding_learning_rate: float | None = ...,
     channel_learning_rate: float | None = ...,
+    pair_learning_rate: float = 0.1,
     layer_decay: float = 1.0,
     average: float = 0.0,
-    weight_decay: float = 0.01,
+    weight_decay: float = ...,
     adam_beta2: float = 0.999,
     schedule: Literal["linear", "cosine", "trapezoid", "constant"] = ...,
     warmup: float = ...,
@@ -100,7 +101,7 @@ def pretrain(
     similar_words: str | Path | None = None,
     mix: str | Sequence[str] | None = None,
     init: str | Path | None = None,
-    size: Literal["tiny", "mini", "base", "large"] | None = None,
+    size: Literal["tiny", "mini", "small", "base", "large"] | None = None,
     vocabulary: str | Path | None = None,
     positions: Literal["absolute", "rotary"] | None = None,
     objective: str = "mlm",
@@ -125,28 +126,30 @@ def pretrain(
         steps: stop after this many optimiser steps
         epochs: stop after this many passes over the data
         minutes: stop after this much training time; the schedule follows the clock
-        batch_size: examples in one step, over all processes (default: 16 for tiny; 16 for mini; 64 for base; 64
-            for large; else 32)
+        batch_size: examples in one step, over all processes (default: 16 for tiny; 16 for mini; 16 for small;
+            64 for base; 64 for large; else 32)
         max_length: most tokens in an example (default: 128)
         seed: fixes initial weights, data order, masks and dropout (default: 0)
-        channels: of char,pinyin,wubi,chaizi,font,bigrams,syllables (default: the model's, or the first four)
+        channels: of char,pinyin,wubi,chaizi,bigrams,syllables,font (default: the model's; 4 for a BERT, 5 for a
+            new one)
         sub_encoder: for new channels: textcnn (default), rnn, or one each, like pinyin=rnn,wubi=textcnn
         fonts: font files for the font channel
         dropout: on hidden states (default: the starting model's; 0 for a new model)
         attention_dropout: on attention weights (default: as --dropout)
         optimizer: adamw, or muon for the encoder's matrices beside AdamW for the rest (default: muon for a new
             model; else adamw)
-        learning_rate: AdamW's peak rate (default: 5e-05 with --init; 0.0005 for tiny; 0.0005 for mini; 0.0002
-            for base; 0.0001 for large)
+        learning_rate: AdamW's peak rate (default: 5e-05 with --init; 0.0005 for tiny; 0.0005 for mini; 0.0005
+            for small; 0.0002 for base; 0.0001 for large)
         muon_learning_rate: Muon's peak rate (default: 0.02 for tiny; 0.005 for base; 0.003 for large; else
             0.01)
         embedding_learning_rate: the peak rate of the token and symbol tables (default: 0.006 for tiny; 0.005
-            for mini; 0.002 for base; 0.001 for large; else as --learning-rate)
+            for mini; 0.005 for small; 0.002 for base; 0.001 for large; else as --learning-rate)
         channel_learning_rate: the peak rate of the feature channels' other weights (default: 0.001 with --init;
             else as --learning-rate)
+        pair_learning_rate: the peak rate of the bigram and syllable tables, which Adagrad trains (default: 0.1)
         layer_decay: each layer's rate as a share of the next one's (default: 1.0)
         average: keep the weights' running average, over about this share of the run; 0 is off (default: 0.0)
-        weight_decay: on matrices, not on biases and norms (default: 0.01)
+        weight_decay: on matrices, not on biases and norms (default: 0.1 for a new model; else 0.01)
         adam_beta2: AdamW's second-moment decay (default: 0.999)
         schedule: the rate after warm-up (default: trapezoid for a new model; else linear)
         warmup: the share of the run in which the rate rises (default: 0.05 for a new model; else 0.1)
@@ -170,7 +173,7 @@ def pretrain(
         similar_words: synonym groups or a word2vec file (default: learn from the corpus)
         mix: a weight for each --corpus, like 3,1: its share of the examples (default: by size)
         init: start from this BERT or StyleBERT model; from a run of ours, with its recipe
-        size: the size of a new model (default: mini)
+        size: of a new model (default: mini)
         vocabulary: a new model takes this model's vocabulary (default: from the corpus)
         positions: of a new model (default: rotary)
         objective: what is learnt: mlm fills in masked text; none trains nothing, for --speller (default: mlm)
@@ -219,6 +222,7 @@ def finetune(
     muon_learning_rate: float = ...,
     embedding_learning_rate: float | None = ...,
     channel_learning_rate: float | None = ...,
+    pair_learning_rate: float = 0.1,
     layer_decay: float = 1.0,
     average: float = 0.0,
     weight_decay: float = ...,
@@ -288,7 +292,8 @@ def finetune(
         epochs: stop after this many passes over the data (default: by the model and the data)
         minutes: stop after this much training time; the schedule follows the clock
         batch_size: examples in one step, over all processes (default: by the model and the data)
-        channels: of char,pinyin,wubi,chaizi,font,bigrams,syllables (default: the model's, or the first four)
+        channels: of char,pinyin,wubi,chaizi,bigrams,syllables,font (default: the model's; 4 for a BERT, 5 for a
+            new one)
         sub_encoder: for new channels: textcnn (default), rnn, or one each, like pinyin=rnn,wubi=textcnn
         fonts: font files for the font channel
         dropout: on hidden states (default: the starting model's; 0 for a new model)
@@ -301,6 +306,7 @@ def finetune(
             data)
         channel_learning_rate: the peak rate of the feature channels' other weights (default: as --learning-
             rate)
+        pair_learning_rate: the peak rate of the bigram and syllable tables, which Adagrad trains (default: 0.1)
         layer_decay: each layer's rate as a share of the next one's (default: 1.0)
         average: keep the weights' running average, over about this share of the run; 0 is off (default: 0.0)
         weight_decay: on matrices, not on biases and norms (default: by the model and the data)

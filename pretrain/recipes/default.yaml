@@ -1,5 +1,6 @@
 # What `stylebert pretrain` does with no recipe: the quickest to learn of those measured. 7M tokens.
 size: mini
+channels: [char, pinyin, wubi, chaizi, bigrams]
 positions: rotary
 masking: char
 mask_rate: 0.3
@@ -12,5 +13,6 @@ optimizer: muon
 muon_learning_rate: 0.01
 embedding_learning_rate: 5.0e-3
 learning_rate: 5.0e-4
+weight_decay: 0.1
 schedule: trapezoid
 warmup: 0.05

@@ -15,6 +15,7 @@ steps: 1000000
 optimizer: adamw
 learning_rate: 1.0e-4
 embedding_learning_rate: null
+weight_decay: 0.01
 schedule: linear
 warmup: 0.01
 save_every: 5000

@@ -16,10 +16,6 @@ from stylebert.modeling.replay import Replay
 
 ROW_MULTIPLE = 32  # bf16 matrix products are up to a third slower on odd sizes
 ROTARY_BASE = 1000.0
-# `start_local`: the share of the rotary frequencies that it uses, the score at its peak, and the peaks' distances.
-LOCAL_FREQUENCIES = 0.375
-LOCAL_SCORE = 10.0
-LOCAL_OFFSETS = (1, 2)
 
 
 class Context(NamedTuple):
@@ -155,21 +151,3 @@ class PackedEncoder(nn.Module):
         if trace.hidden_states is not None:
             trace.hidden_states.append(hidden[:tokens])
         return hidden[:tokens] if rows is None else hidden.index_select(0, rows)
-
-    @torch.no_grad()
-    def start_local(self) -> None:
-        """Points each head of a new rotary model at its near neighbours on one side.
-
-        Left to itself, a new model attends evenly and stalls for hundreds of steps at the loss of character
-        frequencies. A query bias that is the key bias turned by `offset` positions peaks at that offset.
-        """
-        heads = self.config.num_attention_heads
-        head_size = self.config.hidden_size // heads
-        fast = int(head_size // 2 * LOCAL_FREQUENCIES)
-        key = torch.zeros(heads, 1, head_size)
-        key[..., :fast] = (LOCAL_SCORE * head_size**0.5 / fast) ** 0.5
-        offsets = torch.tensor([(-1) ** head * LOCAL_OFFSETS[head // 2 % len(LOCAL_OFFSETS)] for head in range(heads)])
-        query = rotate(key, *rotation_of(offsets, head_size, torch.float32))
-        for layer in self.layer:
-            layer.get_parameter("attention.self.key.bias").copy_(key.flatten())
-            layer.get_parameter("attention.self.query.bias").copy_(query.flatten())

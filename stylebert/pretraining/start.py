@@ -7,6 +7,7 @@ from stylebert.console import log
 from stylebert.errors import InputError
 from stylebert.modeling.config import StyleBertConfig
 from stylebert.modeling.pretraining_heads import StyleBertForPreTraining
+from stylebert.pretraining.attention_start import start_attention
 from stylebert.settings.training import SIZES, PretrainSettings
 from stylebert.text.encoder import TextEncoder
 from stylebert.training.models import apply_settings, has_trained_pair_head, load_config, load_model
@@ -41,6 +42,23 @@ def describe_model(settings: PretrainSettings) -> StyleBertConfig:
     return config
 
 
+def new_model(config: StyleBertConfig, encoder: TextEncoder, seed: int) -> StyleBertForPreTraining:
+    config.vocab_size, config.pad_token_id = encoder.size, encoder.pad_id
+    torch.manual_seed(seed)
+    model = StyleBertForPreTraining(config, encoder)
+    # Drawn again, so that one seed gives every choice of channels the same encoder and ablations pair up.
+    torch.manual_seed(seed)
+    for name, module in model.named_modules():
+        if ".channels." not in name:
+            model._init_weights(module)
+    if config.positions == "rotary":
+        start_attention(model.bert.encoder)
+    if "char" in config.channels:  # random features would only blur it
+        for channel in model.bert.embeddings.feature_channels():
+            channel.projection.weight.data.zero_()
+    return model
+
+
 def build_model(
     settings: PretrainSettings, config: StyleBertConfig, encoder: TextEncoder, counts: np.ndarray
 ) -> StyleBertForPreTraining:
@@ -55,18 +73,7 @@ def build_model(
         if settings.pair_task != "none" and was_saved and not has_trained_pair_head(model):
             log.info(f"{settings.init} was pretrained with no pair task, so the pair head starts at random.")
     else:
-        config.vocab_size, config.pad_token_id = encoder.size, encoder.pad_id
-        model = StyleBertForPreTraining(config, encoder)
-        # Drawn again, so that one seed gives every choice of channels the same encoder and ablations pair up.
-        torch.manual_seed(settings.seed)
-        for name, module in model.named_modules():
-            if ".channels." not in name:
-                model._init_weights(module)
-        if config.positions == "rotary":
-            model.bert.encoder.start_local()
-        if "char" in config.channels:  # random features would only blur it
-            for channel in model.bert.embeddings.feature_channels():
-                channel.projection.weight.data.zero_()
+        model = new_model(config, encoder, settings.seed)
         # Starting from the unigram distribution spares the encoder the long plateau of learning it.
         model.cls.predictions.bias.data.copy_(torch.from_numpy(np.log((counts + 1) / (counts + 1).sum())))
     head = model.cls.predictions

@@ -33,9 +33,10 @@ from stylebert.settings.shared import (
     Workers,
 )
 
-SIZES = {"tiny": (2, 128), "mini": (4, 256), "base": (12, 768), "large": (24, 1024)}  # layers, width
+SIZES = {"tiny": (2, 128), "mini": (4, 256), "small": (4, 512), "base": (12, 768), "large": (24, 1024)}  # layers, width
 BUDGETS = ("steps", "epochs", "minutes")
-RATES = ("learning_rate", "muon_learning_rate", "embedding_learning_rate", "channel_learning_rate")
+RATES = tuple(f"{part}learning_rate" for part in ("", "muon_", "embedding_", "channel_", "pair_"))
+NEW_CHANNELS = ("char", "pinyin", "wubi", "chaizi", "bigrams")
 
 
 class _Budget(Settings):
@@ -55,7 +56,7 @@ class _Budget(Settings):
 class _Model(Settings):
     HEADING = "the model"
     channels: Names | None = setting(
-        None, "of char,pinyin,wubi,chaizi,font,bigrams,syllables (default: the model's, or the first four)"
+        None, "of char,pinyin,wubi,chaizi,bigrams,syllables,font (default: the model's; 4 for a BERT, 5 for a new one)"
     )
     sub_encoder: Annotated[str | dict[str, str], BeforeValidator(split_pairs)] | None = setting(
         None, "for new channels: textcnn (default), rnn, or one each, like pinyin=rnn,wubi=textcnn"
@@ -72,6 +73,7 @@ class _Optimizer(Settings):
     muon_learning_rate: Positive = setting(0.01, "Muon's peak rate")
     embedding_learning_rate: Positive | None = setting(None, "the peak rate of the token and symbol tables")
     channel_learning_rate: Positive | None = setting(None, "the peak rate of the feature channels' other weights")
+    pair_learning_rate: Positive = setting(0.1, "the peak rate of the bigram and syllable tables, which Adagrad trains")
     layer_decay: Annotated[float, Field(gt=0, le=1)] = setting(1.0, "each layer's rate as a share of the next one's")
     average: Share = setting(0.0, "keep the weights' running average, over about this share of the run; 0 is off")
     weight_decay: Annotated[float, Field(ge=0)] = setting(0.01, "on matrices, not on biases and norms")
@@ -111,9 +113,11 @@ class PretrainSettings(MaskingSettings, TrainSettings, CorpusSettings):
     HEADING = "pretraining"
     BY_START: ClassVar[dict[str, dict[str, Any]]] = {
         "init": {"learning_rate": 5e-5, "channel_learning_rate": 1e-3},
-        "new": {"masking": "char", "mask_rate": 0.3, "optimizer": "muon", "schedule": "trapezoid", "warmup": 0.05},
+        "new": {"masking": "char", "mask_rate": 0.3, "optimizer": "muon", "schedule": "trapezoid", "warmup": 0.05}
+        | {"weight_decay": 0.1},
         "tiny": {"batch_size": 16, "learning_rate": 5e-4, "embedding_learning_rate": 6e-3, "muon_learning_rate": 0.02},
         "mini": {"batch_size": 16, "learning_rate": 5e-4, "embedding_learning_rate": 5e-3},
+        "small": {"batch_size": 16, "learning_rate": 5e-4, "embedding_learning_rate": 5e-3},
         "base": {"batch_size": 64, "learning_rate": 2e-4, "embedding_learning_rate": 2e-3, "muon_learning_rate": 5e-3},
         "large": {"batch_size": 64, "learning_rate": 1e-4, "embedding_learning_rate": 1e-3, "muon_learning_rate": 3e-3},
     }
@@ -126,7 +130,7 @@ class PretrainSettings(MaskingSettings, TrainSettings, CorpusSettings):
         None, "a weight for each --corpus, like 3,1: its share of the examples (default: by size)"
     )
     init: Name | None = setting(None, "start from this BERT or StyleBERT model; from a run of ours, with its recipe")
-    size: Literal["tiny", "mini", "base", "large"] | None = setting(None, "the size of a new model (default: mini)")
+    size: Literal["tiny", "mini", "small", "base", "large"] | None = setting(None, "of a new model (default: mini)")
     vocabulary: Name | None = setting(None, "a new model takes this model's vocabulary (default: from the corpus)")
     positions: Literal["absolute", "rotary"] | None = setting(None, "of a new model (default: rotary)")
     objective: str = setting("mlm", "what is learnt: mlm fills in masked text; none trains nothing, for --speller")
@@ -184,7 +188,7 @@ class PretrainSettings(MaskingSettings, TrainSettings, CorpusSettings):
             raise ValueError("--objective none trains nothing, so it needs a model to start from (--init).")
         else:
             self.fill_none(size="mini", positions="rotary", dropout=0.0)
-            self.default_to(**self.BY_START["new"] | self.BY_START[str(self.size)])
+            self.default_to(channels=list(NEW_CHANNELS), **self.BY_START["new"] | self.BY_START[str(self.size)])
         if not self.has_budget:
             self.fill_none(**{"steps": 3400, "epochs": 40} if self.size in ("tiny", "mini") else {"epochs": 3})
         return self

@@ -9,6 +9,7 @@ from stylebert.errors import InputError
 from stylebert.modeling.encoder import PackedEncoder
 from stylebert.settings.training import TrainSettings
 from stylebert.training.hardware import can_compile
+from stylebert.training.pair_tables import pair_tables
 from stylebert.training.runtime import Runtime
 
 # Below this many tokens in a pass, or steps in a run, compiling takes longer than it saves.
@@ -27,6 +28,8 @@ def speed_up(objective: nn.Module, settings: TrainSettings, runtime: Runtime) ->
     replays = not compiles and "compile" not in settings.given() and runtime.world_size == 1
     if compiles and not can_compile(runtime.device):
         raise InputError("--compile needs Triton and a Volta card or newer. Leave it out.")
+    for table in pair_tables(objective):
+        table.sparse = runtime.device.type == "cpu" and runtime.world_size == 1 and not compiles
     module: Any
     for module in objective.modules():
         if compiles and getattr(module, "is_compiled_alone", False):

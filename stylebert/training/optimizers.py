@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from stylebert.registry import Registry
 from stylebert.settings.training import TrainSettings
 from stylebert.training.muon import Muon
+from stylebert.training.pair_tables import RowAdagrad, pair_tables
 
 OPTIMIZERS: Registry[Any] = Registry("optimizer")
 register_optimizer = OPTIMIZERS.register
@@ -48,16 +49,25 @@ def depths_below_head(names: Collection[str]) -> dict[str, int]:
     return {name: count - layers.get(name, count) for name in names}
 
 
+def _gradient_values(parameter: Tensor) -> Tensor:
+    assert parameter.grad is not None
+    if not parameter.grad.is_sparse:
+        return parameter.grad
+    parameter.grad = parameter.grad.coalesce()
+    return parameter.grad.values()
+
+
 class Optimizers:
     """Everything between the backward pass and the next step."""
 
     def __init__(self, model: nn.Module, settings: TrainSettings, device: torch.device, dtype: torch.dtype) -> None:
         self.settings, chosen = settings, OPTIMIZERS[settings.optimizer]
         self.parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
-        shares: dict[Any, dict[str, Tensor]] = {AdamW: {}, chosen: {}}
+        shares: dict[Any, dict[str, Tensor]] = {AdamW: {}, chosen: {}, RowAdagrad: {}}
+        tables = {table.weight for table in pair_tables(model)}
         for name, parameter in self.parameters.items():
             is_taken = not hasattr(chosen, "takes") or chosen.takes(name, parameter)
-            shares[chosen if is_taken else AdamW][name] = parameter
+            shares[RowAdagrad if parameter in tables else chosen if is_taken else AdamW][name] = parameter
         self.all: list[torch.optim.Optimizer] = [kind(own, settings, dtype) for kind, own in shares.items() if own]
         if settings.layer_decay < 1:
             self._slow_lower_layers()
@@ -83,10 +93,10 @@ class Optimizers:
             group["lr"] = peak * factor
         for optimizer in self.all:
             self.scaler.unscale_(optimizer)
-        gradients = [parameter.grad for parameter in self.parameters.values() if parameter.grad is not None]
+        gradients = [_gradient_values(weight) for weight in self.parameters.values() if weight.grad is not None]
         self.gradient_norm = norm = nn.utils.get_total_norm(gradients)
         if self.settings.clip:
-            nn.utils.clip_grads_with_norm_(self.parameters.values(), self.settings.clip, norm)
+            torch._foreach_mul_(gradients, (self.settings.clip / (norm + 1e-6)).clamp(max=1))
         # Clipping spreads one optimiser's overflow to the other.
         overflowed = self.scaler.is_enabled() and len(self.all) > 1 and not norm.isfinite()
         for optimizer in self.all:

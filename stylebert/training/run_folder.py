@@ -54,13 +54,11 @@ def keep_earlier_defaults(settings: TrainSettings) -> int:
             recipe, defaults = recipe | {"objective": "none"}, [*recipe, "objective"]
         elif isinstance(settings, FinetuneSettings):
             recipe, defaults = recipe | {"speller": True, "hide": 0.0}, settings.FITTED
-        elif recipe.get("init"):
-            defaults = PretrainSettings.INHERITED
+        else:
+            defaults = (*PretrainSettings.INHERITED, "channels")
     if isinstance(settings, PretrainSettings) and settings.given() & set(BUDGETS):  # a new length replaces the old one
         defaults = [name for name in defaults if name not in BUDGETS]
-    fields = type(settings).model_fields
-    added_since = {name: fields[name].default for name in getattr(settings, "ADDED", ()) if name not in recipe}
-    settings.keep(**added_since | {name: recipe[name] for name in defaults if name in recipe})
+    settings.keep(**{name: recipe[name] for name in defaults if name in recipe})
     return stored["format_version"]
 
 

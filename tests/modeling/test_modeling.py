@@ -24,6 +24,7 @@ from stylebert.modeling.kernels import attend, attention_biases, dropout, linear
 from stylebert.modeling.packing import layout_by_length, pack
 from stylebert.modeling.sub_encoders import SubEncoder, register_sub_encoder
 from stylebert.noise.masking import Masker
+from stylebert.pretraining.attention_start import start_attention
 from stylebert.pretraining.masked_lm import MaskedObjective
 from stylebert.randomness import derive
 from stylebert.settings.shared import MaskingSettings
@@ -100,10 +101,20 @@ def test_rotary_positions_are_relative_and_start_local(build, tokenizer, encoder
     inputs = tokenizer(TEXTS[3], return_tensors="pt")
     places = torch.arange(inputs["input_ids"].shape[1])
     assert_close(model(**inputs, position_ids=places + 9)[0], model(**inputs)[0], atol=1e-4, rtol=0)
-    model.encoder.start_local()
+    start_attention(model.encoder)
     trace = Trace(attentions=[])
     model.encode(pack(encoder.encode([TEXTS[3]]).ids[:, :40], np.zeros(40), np.array([40])), trace=trace)
     assert trace.attentions[0][0, :, 20].argmax(dim=-1).tolist() == [21, 19]
+    assert trace.attentions[1][0, 0, 20].argmax() == 21
+
+
+def test_a_new_models_matching_head_finds_the_same_character_far_away(build, encoder):
+    model = build(StyleBertModel, positions="rotary", hidden_size=256, num_attention_heads=4, initializer_range=0.02)
+    start_attention(model.encoder)
+    ids, trace = encoder.encode([TEXTS[3]]).ids[:, :40], Trace(attentions=[])
+    ids[:, 30] = ids[:, 5]
+    model.eval().encode(pack(ids, np.zeros(40), np.array([40])), trace=trace)
+    assert 5 in trace.attentions[1][0, -1, 30].topk(int((ids[0] == ids[0, 5]).sum())).indices
 
 
 def test_dropout_keeps_the_stated_share_and_the_mean():

@@ -1,11 +1,13 @@
 import pytest
 import torch
+from conftest import TEXTS
 
 from stylebert import StyleBertForTokenClassification
 from stylebert.settings.training import TrainSettings
 from stylebert.training.averaging import Average
 from stylebert.training.muon import Muon
 from stylebert.training.optimizers import Optimizers
+from stylebert.training.pair_tables import RowAdagrad, pair_tables
 from stylebert.training.schedule import rate_factor
 
 SETTINGS = TrainSettings(out="", optimizer="muon", muon_learning_rate=0.1, weight_decay=0.5)
@@ -102,3 +104,35 @@ def test_the_average_is_the_mean_and_then_exponential():
             seen.append(weight.item())
         assert weight == step
     assert seen == pytest.approx([1, 1.5, 2, 2.5, 2.5 * 0.75 + 5 / 4, 3.125 * 0.75 + 6 / 4])
+
+
+def test_pair_tables_take_the_same_steps_from_sparse_and_dense_gradients(build, tokenizer):
+    def trained(sparse):
+        model = build(StyleBertForTokenClassification, channels=["char", "bigrams"]).double().eval()
+        (table,) = pair_tables(model)
+        table.sparse, before = sparse, table.weight.clone()
+        settings = TrainSettings(out="", clip=0.01, weight_decay=0.5)
+        optimizers = Optimizers(model, settings, torch.device("cpu"), torch.float32)
+        for texts in (TEXTS[:2], TEXTS[1:3], TEXTS[:1]):
+            for text in texts:  # as micro-batches
+                model(**tokenizer(text, return_tensors="pt")).logits.square().sum().backward()
+            assert table.weight.grad.is_sparse == sparse
+            optimizers.step(1.0)
+        assert 0 < (table.weight != before).any(dim=1).sum() < sum(map(len, TEXTS[:3])) + 10
+        return model.state_dict()
+
+    torch.testing.assert_close(trained(True), trained(False))
+
+
+def test_rows_of_one_weight_in_constant_use_train_as_rmsprop_trains_them():
+    torch.manual_seed(0)
+    ours, theirs = (torch.zeros(5, 1, requires_grad=True) for _ in range(2))
+    optimizers = [
+        RowAdagrad({"": ours}, TrainSettings(out="", pair_learning_rate=0.3, weight_decay=0), torch.float32),
+        torch.optim.RMSprop([theirs], lr=0.3 * 0.02**0.5, alpha=0.98, eps=0),
+    ]
+    for _ in range(20):
+        ours.grad = theirs.grad = torch.randn(5, 1)
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(ours, theirs)
