@@ -17,7 +17,7 @@ from stylebert.finetuning.dataset import TaskData
 from stylebert.finetuning.plan import plan_finetuning
 from stylebert.finetuning.run import build_model
 from stylebert.pretraining.start import HEAD_SIZE
-from stylebert.settings.training import SIZES
+from stylebert.settings.rates import SIZES
 from stylebert.training.loop import Trainer
 from stylebert.training.runtime import Runtime
 

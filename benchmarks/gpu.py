@@ -19,6 +19,7 @@ import pretraining
 import torch
 import transformers
 from harness import Race
+from modernbert import NO_SPECIAL_TOKENS
 from torch.profiler import ProfilerActivity, profile
 
 from stylebert import finetune, prepare
@@ -27,8 +28,7 @@ from stylebert.text.encoder import TextEncoder
 
 NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
 # As many weights in its gated layers as BERT has in its own. Attention is global, as ours and BERT's is.
-MODERN = {"intermediate_size": 2048, "global_attn_every_n_layers": 1}
-MODERN |= dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"], 0)
+MODERN = {"intermediate_size": 2048, "global_attn_every_n_layers": 1} | NO_SPECIAL_TOKENS
 TYPICAL_LENGTHS = {"titles": (19, 0.2), "reviews": (75, 0.8)}  # the median, and the spread of the logarithm
 ROWS = 6400
 

@@ -8,6 +8,7 @@ import torch
 import transformers
 from accelerate.utils import send_to_device
 from harness import BERT, compare
+from modernbert import SHAPE
 
 import stylebert
 from stylebert import StyleBertConfig, prepare
@@ -29,7 +30,6 @@ from stylebert.training.masked_batches import MaskedBatches, MaskedInputs
 from stylebert.training.runtime import Runtime
 
 BERT_VOCABULARY_SIZE = 21_128
-SHAPE = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
 BERTS_RECIPE = {"optimizer": "adamw", "learning_rate": 1e-4, "embedding_learning_rate": None}
 BERTS_RECIPE |= {"positions": "absolute", "masking": "wwm", "mask_rate": 0.15, "dropout": 0.1}
 
@@ -97,7 +97,7 @@ class Peer:
             {"params": [w for w in weights if (w.ndim > 1) == decays], "weight_decay": 0.01 * decays}
             for decays in (True, False)
         ]
-        self.optimizer = torch.optim.AdamW(groups, settings.learning_rate, fused=True)
+        self.optimizers = [torch.optim.AdamW(groups, settings.learning_rate, fused=True)]
         examples = Examples(Corpus.open(recipe["corpus"]), self.encoder, settings.max_length)
         batches = MaskedBatches(examples, Masker(settings, self.encoder), ours)
         steps = Steps(batches, len(examples), settings.batch_size, settings.micro_batch_size, settings.seed)
@@ -123,8 +123,9 @@ class Peer:
         for batch in batches:
             (self.loss(batch.inputs) / len(batches)).backward()
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+        for optimizer in self.optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
 
 
 def theirs(name: str, recipe: dict, steps: int, compiled: bool = False, **changes):

@@ -20,7 +20,6 @@ SECTIONS = {
     "finetune": "finetuning",
     "bulk": "predicting",
     "predict": "predicting",
-    "loss": "learning",
 }
 NEEDS = {
     "text": ["corpus"],
@@ -28,7 +27,6 @@ NEEDS = {
     "channels": ["corpus", "titles"],
     "bulk": ["corpus", "titles"],
     "predict": ["titles", "reviews"],
-    "loss": ["corpus", "dev"],
 }
 
 
@@ -44,8 +42,6 @@ def main() -> None:
     parser.add_argument("--questions", help="SQuAD JSON")
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument("--scale", type=int, default=1, help="multiplies the steps and rows, for a quicker machine")
-    parser.add_argument("--minutes", type=float, default=10, help="the peers' time in `loss`")
-    parser.add_argument("--trial-minutes", type=float, default=2, help="their time to try each learning rate")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
     print("| Work | Contender | Result | Ratio | Peak MB |\n|---|---|--:|--:|--:|", flush=True)

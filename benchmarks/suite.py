@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import yaml
+from modernbert import layers_of
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.svm import LinearSVC
@@ -120,7 +121,8 @@ def main() -> None:
         print(f"| TF-IDF | {' | '.join(cells)} | |", flush=True)
         models = {"Not pretrained": unpretrained(options.models[0], options.out / "unpretrained")} | models
     for title, model in models.items():
-        scores = np.array([[fine_tuned_score(name, model, seed, options) for seed in options.seeds] for name in names])
+        with layers_of(model):
+            scores = np.array([[fine_tuned_score(n, model, seed, options) for seed in options.seeds] for n in names])
         print(f"| {title} | {' | '.join(map(cell, [*scores, scores.mean(axis=0)]))} |", flush=True)
 
 

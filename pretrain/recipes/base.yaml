@@ -1,4 +1,4 @@
-# The default design at base size, for GPUs: 13B tokens. Its rates are scaled down from mini's, not tuned.
+# The default design at base size, for GPUs: 13B tokens. Its rates follow the rule in docs/recipe.md.
 size: base
 max_length: 512
 batch_size: 256

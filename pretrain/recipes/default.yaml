@@ -10,9 +10,11 @@ batch_size: 16
 steps: 3400
 epochs: 40
 optimizer: muon
+muon_momentum: 0.9
+muon_iterations: 4
 muon_learning_rate: 0.01
 embedding_learning_rate: 5.0e-3
 learning_rate: 5.0e-4
-weight_decay: 0.1
+weight_decay: 0.05
 schedule: trapezoid
 warmup: 0.05

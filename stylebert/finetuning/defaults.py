@@ -7,6 +7,7 @@ import math
 
 from stylebert.modeling.config import StyleBertConfig
 from stylebert.settings.finetuning import FinetuneSettings
+from stylebert.settings.rates import rounded
 from stylebert.tasks.base import Task
 from stylebert.tasks.pooled import PooledSettings
 from stylebert.tasks.weights import WeightSettings
@@ -45,18 +46,18 @@ def fit_to_model(settings: FinetuneSettings, task: type[Task], config: StyleBert
         if not config.task and not isinstance(settings, PooledSettings):  # a user's task, which has no flag for it
             config.pooling = "mean"
     if _is_small_and_own(config):
-        settings.default_to(hide=0.1, weight_decay=0.1)
+        settings.default_to(hide=0.1, weight_decay=0.1, muon_momentum=0.9, muon_iterations=3)
     if _learnt_with_muon(config) or _is_small_and_own(config):
         settings.default_to(optimizer="muon")
     narrowing = BASE_WIDTH / config.hidden_size
     if settings.optimizer == "muon":
         scale = min(MINI_WIDTH / config.hidden_size, 1.0) ** 2
         if "learning_rate" not in settings.given():
-            settings.default_to(learning_rate=_rounded(1e-3 * scale), embedding_learning_rate=_rounded(3e-3 * scale))
+            settings.default_to(learning_rate=rounded(1e-3 * scale), embedding_learning_rate=rounded(3e-3 * scale))
         # Someone who lowers the one rate that most programs have means the whole model to move less.
-        settings.default_to(muon_learning_rate=_rounded(min(6 * settings.learning_rate, 0.01)))
+        settings.default_to(muon_learning_rate=rounded(min(6 * settings.learning_rate, 0.01)))
     else:
-        settings.default_to(learning_rate=_rounded(min(task.recipe.learning_rate * narrowing**2, 5e-4)))
+        settings.default_to(learning_rate=rounded(min(task.recipe.learning_rate * narrowing**2, 5e-4)))
 
 
 def fit_to_data(settings: FinetuneSettings, task: Task, config: StyleBertConfig, rows: int) -> None:
@@ -73,7 +74,3 @@ def fit_to_data(settings: FinetuneSettings, task: Task, config: StyleBertConfig,
         settings.default_to(metric="macro_f1")
     # The rate falls to the end of the run, and the last epochs are often the best.
     settings.default_to(patience=max(3, math.ceil((settings.epochs or 0) / 2)))
-
-
-def _rounded(rate: float) -> float:
-    return float(f"{rate:.2g}")

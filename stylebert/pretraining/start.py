@@ -8,7 +8,8 @@ from stylebert.errors import InputError
 from stylebert.modeling.config import StyleBertConfig
 from stylebert.modeling.pretraining_heads import StyleBertForPreTraining
 from stylebert.pretraining.attention_start import start_attention
-from stylebert.settings.training import SIZES, PretrainSettings
+from stylebert.settings.rates import SIZES
+from stylebert.settings.training import PretrainSettings
 from stylebert.text.encoder import TextEncoder
 from stylebert.training.models import apply_settings, has_trained_pair_head, load_config, load_model
 

@@ -25,6 +25,7 @@ from stylebert.settings.base import (
     split_pairs,
 )
 from stylebert.settings.commands import CorpusSettings
+from stylebert.settings.rates import RULE, SIZES, rates_for
 from stylebert.settings.shared import (
     WORKERS_HELP,
     DeviceSettings,
@@ -33,10 +34,16 @@ from stylebert.settings.shared import (
     Workers,
 )
 
-SIZES = {"tiny": (2, 128), "mini": (4, 256), "small": (4, 512), "base": (12, 768), "large": (24, 1024)}  # layers, width
 BUDGETS = ("steps", "epochs", "minutes")
 RATES = tuple(f"{part}learning_rate" for part in ("", "muon_", "embedding_", "channel_", "pair_"))
+MUON_DETAILS = ("muon_momentum", "muon_iterations")
 NEW_CHANNELS = ("char", "pinyin", "wubi", "chaizi", "bigrams")
+_RATES_IN_FORMAT_1 = {
+    "tiny": (5e-4, 0.02, 6e-3),
+    "mini": (5e-4, 0.01, 5e-3),
+    "base": (2e-4, 5e-3, 2e-3),
+    "large": (1e-4, 3e-3, 1e-3),
+}
 
 
 class _Budget(Settings):
@@ -71,6 +78,8 @@ class _Optimizer(Settings):
     optimizer: str = setting("adamw", "adamw, or muon for the encoder's matrices beside AdamW for the rest")
     learning_rate: Positive = setting(3e-5, "AdamW's peak rate")
     muon_learning_rate: Positive = setting(0.01, "Muon's peak rate")
+    muon_momentum: Share = setting(0.95, "the share of its running mean of gradients that Muon keeps in a step")
+    muon_iterations: Annotated[int, Field(ge=1, le=5)] = setting(5, "of Muon's orthogonalisation; fewer are quicker")
     embedding_learning_rate: Positive | None = setting(None, "the peak rate of the token and symbol tables")
     channel_learning_rate: Positive | None = setting(None, "the peak rate of the feature channels' other weights")
     pair_learning_rate: Positive = setting(0.1, "the peak rate of the bigram and syllable tables, which Adagrad trains")
@@ -114,16 +123,11 @@ class PretrainSettings(MaskingSettings, TrainSettings, CorpusSettings):
     BY_START: ClassVar[dict[str, dict[str, Any]]] = {
         "init": {"learning_rate": 5e-5, "channel_learning_rate": 1e-3},
         "new": {"masking": "char", "mask_rate": 0.3, "optimizer": "muon", "schedule": "trapezoid", "warmup": 0.05}
-        | {"weight_decay": 0.1},
-        "tiny": {"batch_size": 16, "learning_rate": 5e-4, "embedding_learning_rate": 6e-3, "muon_learning_rate": 0.02},
-        "mini": {"batch_size": 16, "learning_rate": 5e-4, "embedding_learning_rate": 5e-3},
-        "small": {"batch_size": 16, "learning_rate": 5e-4, "embedding_learning_rate": 5e-3},
-        "base": {"batch_size": 64, "learning_rate": 2e-4, "embedding_learning_rate": 2e-3, "muon_learning_rate": 5e-3},
-        "large": {"batch_size": 64, "learning_rate": 1e-4, "embedding_learning_rate": 1e-3, "muon_learning_rate": 3e-3},
+        | {"weight_decay": 0.05, "muon_momentum": 0.9, "muon_iterations": 4},
     }
     INHERITED: ClassVar[tuple[str, ...]] = (
         *("optimizer", *RATES, "layer_decay", "average", "weight_decay", "adam_beta2", "schedule", "warmup", "clip"),
-        *("masking", "mask_rate", "replace", "pair_task", "batch_size", "max_length"),
+        *("masking", "mask_rate", "replace", "pair_task", "batch_size", "max_length", *MUON_DETAILS),
     )
 
     mix: Annotated[list[Positive], BeforeValidator(split_commas)] | None = setting(
@@ -148,10 +152,11 @@ class PretrainSettings(MaskingSettings, TrainSettings, CorpusSettings):
     @classmethod
     def shown_default(cls, name: str) -> str | None:
         starts = {"init": "with --init", "new": "for a new model"}
-        varying = [f"{v[name]} {starts.get(start, f'for {start}')}" for start, v in cls.BY_START.items() if name in v]
+        varying = [f"{values[name]} {starts[start]}" for start, values in cls.BY_START.items() if name in values]
+        varying += [RULE] * (name in rates_for(1, 1))
+        varying += ["16 for a new model, 64 from base up"] * (name == "batch_size")
         usual = super().shown_default(name)
-        is_always_set = name in cls.BY_START["init"] and name in cls.BY_START["mini"]
-        return "; ".join([*varying, *[f"else {usual}"] * (not is_always_set)]) if varying else usual
+        return "; ".join([*varying, *[f"else {usual}"] * (len(varying) < len(starts))]) if varying else usual
 
     @classmethod
     def _defaults_in_format_1(cls, recipe: dict[str, Any]) -> dict[str, Any]:
@@ -163,6 +168,8 @@ class PretrainSettings(MaskingSettings, TrainSettings, CorpusSettings):
             plain = cls.resolve(**causes).model_dump(mode="json")
         except InputError:  # the caller meets the same fault, and names the file
             return {}
+        if rates := _RATES_IN_FORMAT_1.get(plain["size"]):
+            plain |= dict(zip(RATES, rates)) | {"channels": None, "weight_decay": 0.01}
         return {name: value for name, value in plain.items() if name not in causes}
 
     @model_validator(mode="before")
@@ -188,7 +195,9 @@ class PretrainSettings(MaskingSettings, TrainSettings, CorpusSettings):
             raise ValueError("--objective none trains nothing, so it needs a model to start from (--init).")
         else:
             self.fill_none(size="mini", positions="rotary", dropout=0.0)
-            self.default_to(channels=list(NEW_CHANNELS), **self.BY_START["new"] | self.BY_START[str(self.size)])
+            self.default_to(channels=list(NEW_CHANNELS), **self.BY_START["new"])
+            self.default_to(batch_size=64 if self.size in ("base", "large") else 16)
+            self.default_to(**rates_for(SIZES[str(self.size)][1], self.batch_size * self.max_length))
         if not self.has_budget:
             self.fill_none(**{"steps": 3400, "epochs": 40} if self.size in ("tiny", "mini") else {"epochs": 3})
         return self

@@ -2,7 +2,7 @@
 
 A matrix's gradient is dominated by a few directions. Muon takes the gradient with Nesterov momentum and brings all its
 singular values near 1, so that the rare directions are learnt as quickly as the common ones. It does so without an
-SVD, by applying one odd polynomial five times (Newton-Schulz iteration).
+SVD, by applying one odd polynomial a few times (Newton-Schulz iteration).
 """
 
 import math
@@ -24,8 +24,6 @@ class Muon(torch.optim.Optimizer):
     """
 
     COEFFICIENTS = (3.4445, -4.7750, 2.0315)
-    ITERATIONS = 5
-    MOMENTUM = 0.95
 
     @staticmethod
     def takes(name: str, parameter: Tensor) -> bool:
@@ -36,13 +34,14 @@ class Muon(torch.optim.Optimizer):
             parameters.values(), {"lr": settings.muon_learning_rate, "weight_decay": settings.weight_decay}
         )
         self.dtype = torch.float32 if dtype == torch.float16 else dtype  # gradients would underflow in fp16
+        self.momentum, self.iterations = settings.muon_momentum, settings.muon_iterations
 
     def _orthogonalize(self, matrices: Tensor) -> Tensor:
         tall = matrices.shape[1] > matrices.shape[2]
         matrices = matrices.div_(matrices.norm(dim=(1, 2), keepdim=True).clamp_(min=1e-7))
         # An oblong matrix is cheaper to iterate through its small Gram matrix, which 16 bits are too coarse for.
-        together = self.ITERATIONS if self.dtype == torch.float32 and matrices.shape[1] != matrices.shape[2] else 1
-        for _ in range(self.ITERATIONS // together):
+        together = self.iterations if self.dtype == torch.float32 and matrices.shape[1] != matrices.shape[2] else 1
+        for _ in range(self.iterations // together):
             gram = matrices.mT @ matrices if tall else matrices @ matrices.mT
             product = factor = self._polynomial(gram)
             for _ in range(together - 1):
@@ -86,8 +85,8 @@ class Muon(torch.optim.Optimizer):
             if "momentum" not in self.state[parameter]:
                 self.state[parameter]["momentum"] = torch.zeros_like(parameter)
         gradients, momenta = _gradients(parameters), [self.state[parameter]["momentum"] for parameter in parameters]
-        torch._foreach_lerp_(momenta, gradients, 1 - self.MOMENTUM)
-        torch._foreach_lerp_(gradients, momenta, self.MOMENTUM)  # Nesterov
+        torch._foreach_lerp_(momenta, gradients, 1 - self.momentum)
+        torch._foreach_lerp_(gradients, momenta, self.momentum)  # Nesterov
         count, processes = len(gradients), dist.get_world_size() if dist.is_initialized() else 1
         updates = gradients[0].new_empty((round_up(count, processes), *gradients[0].shape), dtype=self.dtype)
         updates[count:] = 0
