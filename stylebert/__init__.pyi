@@ -75,6 +75,8 @@ def pretrain(
     optimizer: str = ...,
     learning_rate: float = ...,
     muon_learning_rate: float = ...,
+    muon_momentum: float = ...,
+    muon_iterations: int = ...,
     embedding_learning_rate: float | None = ...,
     channel_learning_rate: float | None = ...,
     pair_learning_rate: float = 0.1,
@@ -126,8 +128,8 @@ def pretrain(
         steps: stop after this many optimiser steps
         epochs: stop after this many passes over the data
         minutes: stop after this much training time; the schedule follows the clock
-        batch_size: examples in one step, over all processes (default: 16 for tiny; 16 for mini; 16 for small;
-            64 for base; 64 for large; else 32)
+        batch_size: examples in one step, over all processes (default: 16 for a new model, 64 from base up; else
+            32)
         max_length: most tokens in an example (default: 128)
         seed: fixes initial weights, data order, masks and dropout (default: 0)
         channels: of char,pinyin,wubi,chaizi,bigrams,syllables,font (default: the model's; 4 for a BERT, 5 for a
@@ -138,18 +140,21 @@ def pretrain(
         attention_dropout: on attention weights (default: as --dropout)
         optimizer: adamw, or muon for the encoder's matrices beside AdamW for the rest (default: muon for a new
             model; else adamw)
-        learning_rate: AdamW's peak rate (default: 5e-05 with --init; 0.0005 for tiny; 0.0005 for mini; 0.0005
-            for small; 0.0002 for base; 0.0001 for large)
-        muon_learning_rate: Muon's peak rate (default: 0.02 for tiny; 0.005 for base; 0.003 for large; else
-            0.01)
-        embedding_learning_rate: the peak rate of the token and symbol tables (default: 0.006 for tiny; 0.005
-            for mini; 0.005 for small; 0.002 for base; 0.001 for large; else as --learning-rate)
+        learning_rate: AdamW's peak rate (default: 5e-05 with --init; 0.0005 for mini, and by width and batch
+            for other new models)
+        muon_learning_rate: Muon's peak rate (default: 0.01 for mini, and by width and batch for other new
+            models; else 0.01)
+        muon_momentum: the share of its running mean of gradients that Muon keeps in a step (default: 0.9 for a
+            new model; else 0.95)
+        muon_iterations: of Muon's orthogonalisation; fewer are quicker (default: 4 for a new model; else 5)
+        embedding_learning_rate: the peak rate of the token and symbol tables (default: 0.005 for mini, and by
+            width and batch for other new models; else as --learning-rate)
         channel_learning_rate: the peak rate of the feature channels' other weights (default: 0.001 with --init;
             else as --learning-rate)
         pair_learning_rate: the peak rate of the bigram and syllable tables, which Adagrad trains (default: 0.1)
         layer_decay: each layer's rate as a share of the next one's (default: 1.0)
         average: keep the weights' running average, over about this share of the run; 0 is off (default: 0.0)
-        weight_decay: on matrices, not on biases and norms (default: 0.1 for a new model; else 0.01)
+        weight_decay: on matrices, not on biases and norms (default: 0.05 for a new model; else 0.01)
         adam_beta2: AdamW's second-moment decay (default: 0.999)
         schedule: the rate after warm-up (default: trapezoid for a new model; else linear)
         warmup: the share of the run in which the rate rises (default: 0.05 for a new model; else 0.1)
@@ -220,6 +225,8 @@ def finetune(
     optimizer: str = ...,
     learning_rate: float = ...,
     muon_learning_rate: float = ...,
+    muon_momentum: float = ...,
+    muon_iterations: int = ...,
     embedding_learning_rate: float | None = ...,
     channel_learning_rate: float | None = ...,
     pair_learning_rate: float = 0.1,
@@ -302,6 +309,9 @@ def finetune(
             and the data)
         learning_rate: AdamW's peak rate (default: by the model and the data)
         muon_learning_rate: Muon's peak rate (default: by the model and the data)
+        muon_momentum: the share of its running mean of gradients that Muon keeps in a step (default: by the
+            model and the data)
+        muon_iterations: of Muon's orthogonalisation; fewer are quicker (default: by the model and the data)
         embedding_learning_rate: the peak rate of the token and symbol tables (default: by the model and the
             data)
         channel_learning_rate: the peak rate of the feature channels' other weights (default: as --learning-

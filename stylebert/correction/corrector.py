@@ -25,6 +25,7 @@ from stylebert.tasks.reading import Labelled, read_records, records_of_values
 from stylebert.training.models import load_config
 
 CHUNK = 16_000  # characters at a time
+SMALL_MODEL_THRESHOLD = 0.8  # the scorers were fitted for BERT, and trust a weaker model's doubts too much
 
 
 class OnePass:
@@ -56,7 +57,7 @@ class Corrector:
         """Loads bert-base-chinese, another pretrained BERT or StyleBERT, or a model from `finetune correct`."""
         self.settings = settings = CorrectorSettings.resolve(model=model, **options)
         self._lists, self._task = OwnLists(settings.protect or (), settings.corrections), Correct(CorrectionSettings())
-        task = (load_config(settings.model).task or {}).get("name")
+        task = ((config := load_config(settings.model)).task or {}).get("name")
         self.finder: OnePass | TwoLooks
         if task == Correct.name:
             self.finder = OnePass(settings)
@@ -66,6 +67,8 @@ class Corrector:
                 "Give a pretrained model or one from `finetune correct`, or leave out --model."
             )
         else:
+            if config.is_small_and_own():
+                settings.default_to(threshold=SMALL_MODEL_THRESHOLD)
             self.finder = TwoLooks(load_evidence(settings, self._lists.words), shipped_scorers(), settings.threshold)
 
     def __call__(self, texts: Any) -> Any:

@@ -5,28 +5,24 @@ A task's `recipe` holds what suits BERT-base. docs/finetuning.md has the rules a
 
 import math
 
-from stylebert.modeling.config import StyleBertConfig
+from stylebert.modeling.config import BASE_WIDTH, StyleBertConfig
 from stylebert.settings.finetuning import FinetuneSettings
 from stylebert.settings.rates import rounded
 from stylebert.tasks.base import Task
 from stylebert.tasks.pooled import PooledSettings
 from stylebert.tasks.weights import WeightSettings
 
-BASE_WIDTH, MINI_WIDTH = 768, 256
+MINI_WIDTH = 256
 ACCURATE_PUSH, ACCURATE_EPOCHS = 0.5, 1.4  # two passes a step, so under three times the work
 MAX_LENGTH, MAX_EPOCHS = 512, 20
 # However few the rows, a run needs about this many steps. A model that knows less needs more.
-BERT_STEPS, OWN_STEPS = 100, 800
+BERT_STEPS, OWN_STEPS = 100, 400
 LONG_RUN_STEPS = 5000  # beyond these, further epochs add little
 
 
 def _learnt_with_muon(config: StyleBertConfig) -> bool:
     """Format 1 did not record the optimiser. There, Muon and rotary positions were the defaults for a new model."""
     return config.pretrained_with == "muon" or (config.pretrained_with is None and config.positions == "rotary")
-
-
-def _is_small_and_own(config: StyleBertConfig) -> bool:
-    return config.pretrained_length is not None and config.hidden_size < BASE_WIDTH
 
 
 def is_frozen(settings: FinetuneSettings) -> bool:
@@ -45,9 +41,9 @@ def fit_to_model(settings: FinetuneSettings, task: type[Task], config: StyleBert
         settings.default_to(pooling="mean")
         if not config.task and not isinstance(settings, PooledSettings):  # a user's task, which has no flag for it
             config.pooling = "mean"
-    if _is_small_and_own(config):
+    if config.is_small_and_own():
         settings.default_to(hide=0.1, weight_decay=0.1, muon_momentum=0.9, muon_iterations=3)
-    if _learnt_with_muon(config) or _is_small_and_own(config):
+    if _learnt_with_muon(config) or config.is_small_and_own():
         settings.default_to(optimizer="muon")
     narrowing = BASE_WIDTH / config.hidden_size
     if settings.optimizer == "muon":
@@ -64,9 +60,8 @@ def fit_to_data(settings: FinetuneSettings, task: Task, config: StyleBertConfig,
     settings.default_to(batch_size=task.recipe.batch_size, **task.recipe.others)
     steps_per_epoch = math.ceil(rows / settings.batch_size)
     if not settings.has_budget:
-        wanted_steps = OWN_STEPS if _is_small_and_own(config) else BERT_STEPS
-        epochs = task.recipe.epochs + _is_small_and_own(config)
-        epochs = min(epochs, max(2, math.ceil(LONG_RUN_STEPS / steps_per_epoch)))
+        wanted_steps = OWN_STEPS if config.is_small_and_own() else BERT_STEPS
+        epochs = min(task.recipe.epochs, max(2, math.ceil(LONG_RUN_STEPS / steps_per_epoch)))
         epochs = max(epochs, min(math.ceil(wanted_steps / steps_per_epoch), MAX_EPOCHS))
         epochs = int(epochs * ACCURATE_EPOCHS) if settings.accurate else epochs
         settings.fill_none(epochs=40 if is_frozen(settings) else epochs)

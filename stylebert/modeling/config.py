@@ -8,6 +8,7 @@ from stylebert.errors import InputError
 from stylebert.files import check_format
 
 FORMAT_VERSION = 1
+BASE_WIDTH = 768
 
 
 class StyleBertConfig(BertConfig):
@@ -48,6 +49,10 @@ class StyleBertConfig(BertConfig):
     table_shapes: dict[str, list[int]] | None = None
     rows_digest: str | None = None
     task: dict[str, Any] | None = None
+
+    def is_small_and_own(self) -> bool:
+        """Whether StyleBERT pretrained it from the start below base size, so that it knows far less than a BERT."""
+        return self.pretrained_length is not None and self.hidden_size < BASE_WIDTH
 
     @classmethod
     def get_config_dict(cls, name: Any, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:

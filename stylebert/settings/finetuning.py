@@ -16,7 +16,7 @@ class FinetuneSettings(TrainSettings, ColumnSettings):
     FITTED: ClassVar[tuple[str, ...]] = (
         *("epochs", "batch_size", "optimizer", "learning_rate", "muon_learning_rate", "embedding_learning_rate"),
         *("patience", "max_length", "pooling", "max_answer_length", "speller", "hide", "weight_decay"),
-        "adversarial",
+        *("adversarial", "muon_momentum", "muon_iterations"),
     )
 
     model: Name = setting(..., "a StyleBERT folder or any BERT checkpoint")

@@ -3,7 +3,6 @@
 SIZES = {"tiny": (2, 128), "mini": (4, 256), "small": (4, 512), "base": (12, 768), "large": (24, 1024)}  # layers, width
 TUNED_WIDTH, TUNED_TOKENS = 256, 2048
 MOST_BATCH_GAIN = 2.0  # larger batches were not tried, and too high a rate ruins a run where too low a one slows it
-RULE = "by the model's width and the batch for a new model"
 
 
 def rounded(rate: float) -> float:
@@ -11,7 +10,7 @@ def rounded(rate: float) -> float:
 
 
 def rates_for(width: int, batch_tokens: int) -> dict[str, float]:
-    narrowing, gain = TUNED_WIDTH / width, min((batch_tokens / TUNED_TOKENS) ** 0.5, MOST_BATCH_GAIN)
+    narrowing, gain = TUNED_WIDTH / width, min(max(batch_tokens / TUNED_TOKENS, 1) ** 0.5, MOST_BATCH_GAIN)
     return {
         "muon_learning_rate": rounded(0.01 * gain * narrowing),
         "learning_rate": rounded(5e-4 * gain * narrowing**0.5),

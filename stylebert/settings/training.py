@@ -25,7 +25,7 @@ from stylebert.settings.base import (
     split_pairs,
 )
 from stylebert.settings.commands import CorpusSettings
-from stylebert.settings.rates import RULE, SIZES, rates_for
+from stylebert.settings.rates import SIZES, TUNED_TOKENS, TUNED_WIDTH, rates_for
 from stylebert.settings.shared import (
     WORKERS_HELP,
     DeviceSettings,
@@ -153,7 +153,8 @@ class PretrainSettings(MaskingSettings, TrainSettings, CorpusSettings):
     def shown_default(cls, name: str) -> str | None:
         starts = {"init": "with --init", "new": "for a new model"}
         varying = [f"{values[name]} {starts[start]}" for start, values in cls.BY_START.items() if name in values]
-        varying += [RULE] * (name in rates_for(1, 1))
+        if rate := rates_for(TUNED_WIDTH, TUNED_TOKENS).get(name):
+            varying.append(f"{rate} for mini, and by width and batch for other new models")
         varying += ["16 for a new model, 64 from base up"] * (name == "batch_size")
         usual = super().shown_default(name)
         return "; ".join([*varying, *[f"else {usual}"] * (len(varying) < len(starts))]) if varying else usual

@@ -73,6 +73,11 @@ def test_a_pretrained_stylebert_corrects_what_it_knows(cli, pretrained):
     assert edit == {"start": 6, "end": 7, "from": "手", "to": "首", "reason": "same sound"}
 
 
+def test_a_small_model_must_be_surer_than_a_bert(pretrained, bert_folder):
+    correctors = Corrector(pretrained), Corrector(pretrained, threshold=0.5), Corrector(bert_folder)
+    assert [corrector.finder.threshold for corrector in correctors] == [0.8, 0.5, 0.5]
+
+
 @settings(max_examples=40)
 @given(st.text("北京是中国的手都天汽很号，。 \r\n\t\u200bAé1😀國學們⾏𰻞\ud800", max_size=150))
 def test_all_outside_an_edit_comes_back_as_it_was(eager, text):

@@ -25,6 +25,7 @@ from stylebert.training.batches import Steps
 from stylebert.training.loop import Trainer
 
 QUICK = {"size": "tiny", "max_length": 16, "batch_size": 4, "channels": "char", "precision": "fp32", "device": "cpu"}
+QUICK |= {"learning_rate": 5e-4}
 
 
 @pytest.fixture

@@ -59,13 +59,13 @@ def test_every_kind_of_channel_can_be_knocked_out(build, tokenizer, channel):
 
 def test_evaluate_knocks_channels_out_and_gives_their_worth(cli, pretrained, tmp_path):
     data = {"data": write(tmp_path / "text.txt", SAMPLE.read_text(encoding="utf-8")[:1500])} | EXACT
-    features = ["pinyin", "wubi", "chaizi"]
+    features = ["pinyin", "wubi", "chaizi", "bigrams"]
     without = evaluate(model=pretrained, without=features, **data)
     assert without == evaluate(model=zeroed(pretrained, tmp_path / "a", features), **data)
     whole = evaluate(model=pretrained, by_channel=True, **data)
     overall = whole["channels"]["on"]["all"]
     assert (overall["count"], overall["score"]) == pytest.approx((whole["targets"], whole["loss"]))
-    assert overall["without"]["pinyin,wubi,chaizi"]["zeroed"]["worth"] == pytest.approx(without["loss"] - whole["loss"])
+    assert overall["without"][",".join(features)]["zeroed"]["worth"] == pytest.approx(without["loss"] - whole["loss"])
     assert overall["without"]["char"]["averaged"]["low"] > 0
     assert "no 'font' channel" in cli(
         "evaluate", "--model", pretrained, "--data", SAMPLE, "--without", "font", fails=True
