@@ -51,7 +51,7 @@ class FeatureChannel(nn.Module):
         rows, length, alphabet = config.table_shapes[name]
         kind = (config.sub_encoders or {}).get(name, CHANNELS[name].sub_encoder)
         self.indexed_by = CHANNELS[name].indexed_by
-        self.register_buffer("table", torch.zeros(rows, length, dtype=torch.uint8 if alphabet <= 256 else torch.int16))
+        self.register_buffer("table", torch.zeros(rows, length, dtype=torch.uint8 if alphabet <= 256 else torch.int32))
         self.sub_encoder = SUB_ENCODERS[kind](alphabet, length, config.feature_size)
         self.projection = nn.Linear(self.sub_encoder.output_size, config.hidden_size, bias=False)
         self.register_buffer("fixed", None, persistent=False)

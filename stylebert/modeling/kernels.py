@@ -20,7 +20,7 @@ def is_eager_cpu(tensor: Tensor) -> bool:
 
 def compute_dtype(tensor: Tensor) -> torch.dtype:
     device = tensor.device.type
-    mixed = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    mixed = device != "meta" and torch.is_autocast_enabled(device)
     return torch.get_autocast_dtype(device) if mixed else tensor.dtype
 
 

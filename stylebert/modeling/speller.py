@@ -24,7 +24,7 @@ class Speller(nn.Module):
 
     def __init__(self, rows: int, candidates: int, ranks: int) -> None:
         super().__init__()
-        for name, dtype in {"offsets": torch.int32, "priors": torch.int8, "ranks": torch.int16}.items():
+        for name, dtype in {"offsets": torch.int32, "priors": torch.int8, "ranks": torch.int32}.items():
             self.register_buffer(name, torch.zeros(rows, candidates, dtype=dtype))
         self.register_buffer("affinities", torch.zeros(ranks, ranks, dtype=torch.int8))
 

@@ -12,6 +12,7 @@ from accelerate.utils import send_to_device
 from conftest import DOCUMENTS, TEXTS
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import load_file, save_file
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -129,6 +130,16 @@ def test_a_data_parallel_replica_runs(build, tokenizer, monkeypatch):
     (replica,) = module.replicate(model, [0])
     assert not list(replica.parameters())
     assert_close(replica(**inputs).last_hidden_state, model(**inputs).last_hidden_state)
+
+
+def test_nccl_can_send_every_buffer_even_of_a_model_stored_with_shorts(prepared, tmp_path):
+    pretrain(corpus=prepared, out=tmp_path, size="tiny", steps=1, speller=True, max_length=32)
+    weights = load_file(tmp_path / "model.safetensors")
+    shorts = {name: tensor.short() for name, tensor in weights.items() if name.endswith((".table", ".ranks"))}
+    save_file(weights | shorts, tmp_path / "model.safetensors", {"format": "pt"})
+    buffers = dict(StyleBertForPreTraining.from_pretrained(tmp_path).named_buffers())
+    assert torch.int16 not in {buffer.dtype for buffer in buffers.values()}
+    assert len(shorts) > 1 and all(torch.equal(buffers[name], weights[name]) for name in shorts)
 
 
 def test_a_card_that_torch_has_no_kernels_for_is_named(monkeypatch):
