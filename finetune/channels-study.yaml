@@ -5,6 +5,12 @@ base:
   corpus: data/corpus/news-train.jsonl.gz
   dev: data/corpus/news-dev.jsonl.gz
   size: tiny
+  attention_start: local  # this and the next five are the plain recipe at this size
+  muon_momentum: 0.95
+  muon_iterations: 5
+  muon_learning_rate: 0.02
+  embedding_learning_rate: 6.0e-3
+  learning_rate: 5.0e-4
   pair_task: nsp  # without it, so small a model cannot learn the NSP task
   steps: 1500
   eval_every: 1500

@@ -106,6 +106,7 @@ def pretrain(
     size: Literal["tiny", "mini", "small", "base", "large"] | None = None,
     vocabulary: str | Path | None = None,
     positions: Literal["absolute", "rotary"] | None = None,
+    attention_start: Literal["matching", "local"] = "matching",
     objective: str = "mlm",
     feature_logits: bool | None = None,
     pair_task: Literal["none", "nsp", "sop"] = "none",
@@ -181,6 +182,8 @@ def pretrain(
         size: of a new model (default: mini)
         vocabulary: a new model takes this model's vocabulary (default: from the corpus)
         positions: of a new model (default: rotary)
+        attention_start: a new rotary model's first weights: all heads look nearby, or some match tokens and
+            layers copy (default: matching)
         objective: what is learnt: mlm fills in masked text; none trains nothing, for --speller (default: mlm)
         feature_logits: tokens' output embeddings include their features
         pair_task: next-sentence or sentence-order prediction (default: none)

@@ -20,6 +20,7 @@ ROOT = Path(__file__).parent.parent
 RELEASES = {"format-1": "83a4b78"}
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git clone")]
 
+SAME_VALUES = {"atol": 0, "rtol": 0, "check_dtype": False}  # format 1 stored some tables as shorts
 EXACT = {"precision": "fp32", "device": "cpu"}
 NEW = {"corpus": "corpus", "size": "tiny", "steps": 6, "max_length": 32, "batch_size": 4} | EXACT
 TUNED = {"model": "pretrained", "steps": 6} | EXACT
@@ -110,7 +111,7 @@ def test_a_model_predicts_what_it_did(expected, name):
 def test_a_stopped_run_ends_as_it_would_have(expected, job):
     train(job)
     resumed, unbroken = (load_file(f"{job['out']}{ending}/model.safetensors") for ending in ("", "-unbroken"))
-    assert_close(resumed, unbroken, atol=0, rtol=0)
+    assert_close(resumed, unbroken, **SAME_VALUES)
 
 
 @pytest.mark.parametrize("job", PLAN["finished"], ids=lambda job: job["out"])
@@ -122,7 +123,7 @@ def test_a_finished_run_and_its_recipe_are_recognised(expected, job):
 
 def test_a_corpus_trains_the_model_that_it_did(expected):
     pretrain(config="pretrained/recipe.yaml", out="again")
-    assert_close(load_file("again/model.safetensors"), load_file("pretrained/model.safetensors"), atol=0, rtol=0)
+    assert_close(load_file("again/model.safetensors"), load_file("pretrained/model.safetensors"), **SAME_VALUES)
 
 
 def test_a_model_fine_tunes_with_its_readings(expected):
@@ -142,6 +143,16 @@ def test_a_study_that_grows_fine_tunes_every_variant_with_the_same_defaults(expe
     assert rows[0]["metrics"]["loss"] == expected["study"]["rows"][0]["metrics"]["loss"]
     assert len(list(out.glob("runs/*/seed-1/tasks-2/reviews/result.json"))) == 2
     assert (out / "runs/char/seed-1/tasks/reviews/model.safetensors").exists()
+
+
+def test_a_study_that_grows_pretrains_as_it_began(expected):
+    Path("longer.yaml").write_text(json.dumps(PLAN["study"] | {"seeds": [1, 2]}))
+    out = shutil.copytree("study", Path("longer"))
+    first = load_file(out / "runs/char/seed-1/pretrain/model.safetensors")
+    ablate("longer.yaml", out=out)
+    shutil.rmtree(out / "runs/char/seed-1")
+    ablate("longer.yaml", out=out)
+    assert_close(load_file(out / "runs/char/seed-1/pretrain/model.safetensors"), first, **SAME_VALUES)
 
 
 def test_a_run_that_stopped_while_denoising_ends_with_its_weights(expected):

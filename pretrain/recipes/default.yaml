@@ -2,6 +2,7 @@
 size: mini
 channels: [char, pinyin, wubi, chaizi, bigrams]
 positions: rotary
+attention_start: matching
 masking: char
 mask_rate: 0.3
 dropout: 0

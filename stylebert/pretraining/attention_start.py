@@ -18,11 +18,13 @@ COPYING_GAIN = 0.9
 
 
 @torch.no_grad()
-def start_attention(encoder: PackedEncoder) -> None:
+def start_attention(encoder: PackedEncoder, only_local: bool = False) -> None:
     heads = encoder.config.num_attention_heads
     for depth, layer in enumerate(encoder.layer):
         attention = layer.get_submodule("attention")
         _look_at_neighbours(attention, heads)
+        if only_local:
+            continue
         if depth and heads > 1:
             _look_for_matches(attention, heads)
         _copy_what_is_seen(attention)

@@ -41,6 +41,8 @@ ENOUGH_HELD_OUT = 500  # tokens, for its loss to say which of two steps is the b
 def pretrain(config: str | Path | None = None, **options: Any) -> dict[str, Any]:
     """Pretrains a new model or continues one, or resumes. Returns the held-out scores and the effort."""
     settings = PretrainSettings.resolve(config, **options)
+    if settings.init:
+        settings.refuse_given(["attention_start"], "with --init")
     keep_earlier_defaults(settings)
     model_config = describe_model(settings)
     if settings.objective != NO_OBJECTIVE:

@@ -43,7 +43,9 @@ def describe_model(settings: PretrainSettings) -> StyleBertConfig:
     return config
 
 
-def new_model(config: StyleBertConfig, encoder: TextEncoder, seed: int) -> StyleBertForPreTraining:
+def new_model(
+    config: StyleBertConfig, encoder: TextEncoder, seed: int, only_local: bool = False
+) -> StyleBertForPreTraining:
     config.vocab_size, config.pad_token_id = encoder.size, encoder.pad_id
     torch.manual_seed(seed)
     model = StyleBertForPreTraining(config, encoder)
@@ -53,7 +55,7 @@ def new_model(config: StyleBertConfig, encoder: TextEncoder, seed: int) -> Style
         if ".channels." not in name:
             model._init_weights(module)
     if config.positions == "rotary":
-        start_attention(model.bert.encoder)
+        start_attention(model.bert.encoder, only_local)
     if "char" in config.channels:  # random features would only blur it
         for channel in model.bert.embeddings.feature_channels():
             channel.projection.weight.data.zero_()
@@ -74,7 +76,7 @@ def build_model(
         if settings.pair_task != "none" and was_saved and not has_trained_pair_head(model):
             log.info(f"{settings.init} was pretrained with no pair task, so the pair head starts at random.")
     else:
-        model = new_model(config, encoder, settings.seed)
+        model = new_model(config, encoder, settings.seed, settings.attention_start == "local")
         # Starting from the unigram distribution spares the encoder the long plateau of learning it.
         model.cls.predictions.bias.data.copy_(torch.from_numpy(np.log((counts + 1) / (counts + 1).sum())))
     head = model.cls.predictions

@@ -36,7 +36,6 @@ from stylebert.settings.shared import (
 
 BUDGETS = ("steps", "epochs", "minutes")
 RATES = tuple(f"{part}learning_rate" for part in ("", "muon_", "embedding_", "channel_", "pair_"))
-MUON_DETAILS = ("muon_momentum", "muon_iterations")
 NEW_CHANNELS = ("char", "pinyin", "wubi", "chaizi", "bigrams")
 _RATES_IN_FORMAT_1 = {
     "tiny": (5e-4, 0.02, 6e-3),
@@ -44,6 +43,14 @@ _RATES_IN_FORMAT_1 = {
     "base": (2e-4, 5e-3, 2e-3),
     "large": (1e-4, 3e-3, 1e-3),
 }
+# Format 1 had no such settings, and behaved like this.
+FIXED_IN_FORMAT_1 = {"muon_momentum": 0.95, "muon_iterations": 5, "attention_start": "local"}
+
+
+def defaults_in_format_1(size: str | None) -> dict[str, Any]:
+    """Those of a new model that have changed since."""
+    rates = _RATES_IN_FORMAT_1.get(str(size))
+    return dict(zip(RATES, rates)) | FIXED_IN_FORMAT_1 | {"channels": None, "weight_decay": 0.01} if rates else {}
 
 
 class _Budget(Settings):
@@ -127,7 +134,8 @@ class PretrainSettings(MaskingSettings, TrainSettings, CorpusSettings):
     }
     INHERITED: ClassVar[tuple[str, ...]] = (
         *("optimizer", *RATES, "layer_decay", "average", "weight_decay", "adam_beta2", "schedule", "warmup", "clip"),
-        *("masking", "mask_rate", "replace", "pair_task", "batch_size", "max_length", *MUON_DETAILS),
+        *("masking", "mask_rate", "replace", "pair_task", "batch_size", "max_length"),
+        *("muon_momentum", "muon_iterations"),
     )
 
     mix: Annotated[list[Positive], BeforeValidator(split_commas)] | None = setting(
@@ -137,6 +145,9 @@ class PretrainSettings(MaskingSettings, TrainSettings, CorpusSettings):
     size: Literal["tiny", "mini", "small", "base", "large"] | None = setting(None, "of a new model (default: mini)")
     vocabulary: Name | None = setting(None, "a new model takes this model's vocabulary (default: from the corpus)")
     positions: Literal["absolute", "rotary"] | None = setting(None, "of a new model (default: rotary)")
+    attention_start: Literal["matching", "local"] = setting(
+        "matching", "a new rotary model's first weights: all heads look nearby, or some match tokens and layers copy"
+    )
     objective: str = setting("mlm", "what is learnt: mlm fills in masked text; none trains nothing, for --speller")
     feature_logits: bool | None = setting(None, "tokens' output embeddings include their features")
     pair_task: Literal["none", "nsp", "sop"] = setting("none", "next-sentence or sentence-order prediction")
@@ -169,15 +180,16 @@ class PretrainSettings(MaskingSettings, TrainSettings, CorpusSettings):
             plain = cls.resolve(**causes).model_dump(mode="json")
         except InputError:  # the caller meets the same fault, and names the file
             return {}
-        if rates := _RATES_IN_FORMAT_1.get(plain["size"]):
-            plain |= dict(zip(RATES, rates)) | {"channels": None, "weight_decay": 0.01}
+        plain |= defaults_in_format_1(plain["size"])
         return {name: value for name, value in plain.items() if name not in causes}
 
     @model_validator(mode="before")
     @classmethod
-    def _migrate_denoising(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """Format 1 had an objective whose settings would harm a model if they were used for masked text."""
-        values = dict(values)
+    def _migrate_format_1(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """All its saved recipes name an objective whose settings would harm a model if used for masked text."""
+        values = (FIXED_IN_FORMAT_1 if "denoise_layers" in values else {}) | values
+        if "denoise_layers" in values and values.get("init"):
+            del values["attention_start"]
         if values.pop("denoise_layers", None):
             log.warning("Denoising has been removed, so this run trains nothing. See CHANGELOG.md.")
             values["objective"] = "none"

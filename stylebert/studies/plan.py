@@ -20,7 +20,7 @@ _TEXT = ("corpus", "mix", "dev", "text_field", "documents", "words", "readings",
 SAME = {"time": _TEXT, "steps": (*_TEXT, "batch_size", "max_length")}
 SAME["tokens"] = (*SAME["steps"], "pair_task")
 _SET_BY_STUDY = ("out", "seed", "seeds")
-_OF_A_NEW_MODEL = ("size", "vocabulary", "positions")
+_OF_A_NEW_MODEL = ("size", "vocabulary", "positions", "attention_start")
 _TASK_DATA = frozenset({"task", "train", "dev", "dev_share", "columns", "separator", "metric", *Protocol.model_fields})
 
 

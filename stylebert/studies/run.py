@@ -17,7 +17,7 @@ from stylebert.pretraining.data import corpora_of
 from stylebert.pretraining.start import describe_model
 from stylebert.settings.commands import AblateSettings
 from stylebert.settings.signatures import takes
-from stylebert.settings.training import BUDGETS, PretrainSettings
+from stylebert.settings.training import BUDGETS, PretrainSettings, defaults_in_format_1
 from stylebert.studies.estimate import estimate
 from stylebert.studies.plan import Downstream, Plan, blaming, plan_study
 from stylebert.studies.report import RESULTS_FILE, notes, write_reports
@@ -135,7 +135,7 @@ def _is_study(folder: Path) -> bool:
 def _record_study(plan: Plan) -> None:
     """Format 1 fine-tuned with other defaults and dev rows. Its scores stand, but cannot be compared with new ones."""
     path, study = plan.out / STUDY_FILE, plan.study
-    stored = read_stored_json(path, FORMAT_VERSION) if path.exists() else {"task_folder": "tasks"}
+    stored: dict[str, Any] = read_stored_json(path, FORMAT_VERSION) if path.exists() else {"task_folder": "tasks"}
     if "task_folder" not in stored:
         tasks = [(variant, name, task) for variant in plan.variants for name, task in variant.tasks.items()]
         is_as_it_was = not study.tune and not any(task.points[0] or task.protocol.folds for *_, task in tasks)
@@ -150,9 +150,19 @@ def _record_study(plan: Plan) -> None:
             log.warning(
                 f"{plan.out} was begun with other fine-tuning defaults. Every variant is fine-tuned anew, in tasks-2."
             )
-        stored = {"task_folder": "tasks-2" if is_mixed else "tasks"}
+        stored = {"task_folder": "tasks-2" if is_mixed else "tasks", "begun_in_format": 1}
     write_json(path, stored | {"format_version": FORMAT_VERSION, "title": study.title})
     plan.task_folder = stored["task_folder"]
+    if stored.get("begun_in_format") == 1:
+        _pretrain_as_in_format_1(plan)
+
+
+def _pretrain_as_in_format_1(plan: Plan) -> None:
+    """With today's recipe, the seeds and variants that are still to run would beat those that have run."""
+    for variant in plan.variants:
+        if variant.pretraining is not None:
+            size = PretrainSettings.resolve(**variant.pretraining, out="").size
+            variant.pretraining = defaults_in_format_1(size) | variant.pretraining
 
 
 def _prepare_corpora(plan: Plan) -> None:

@@ -15,7 +15,7 @@ from stylebert.files import flush_to_disk, read_stored_json, write_atomically, w
 from stylebert.folders import RUN_FILE, claim, free_name, is_run, json_keys, keep_unpublished
 from stylebert.settings.base import OPERATIONAL
 from stylebert.settings.finetuning import FinetuneSettings
-from stylebert.settings.training import BUDGETS, MUON_DETAILS, RATES, PretrainSettings, TrainSettings
+from stylebert.settings.training import BUDGETS, FIXED_IN_FORMAT_1, RATES, PretrainSettings, TrainSettings
 from stylebert.training.checkpoints import KEPT_FOLDER, MODEL_FILES, WEIGHTS_FILE, Checkpoints
 from stylebert.training.runtime import Runtime
 
@@ -58,7 +58,7 @@ def keep_earlier_defaults(settings: TrainSettings) -> int:
             defaults = (*PretrainSettings.INHERITED, "channels")
     if isinstance(settings, PretrainSettings) and settings.given() & set(BUDGETS):  # a new length replaces the old one
         defaults = [name for name in defaults if name not in BUDGETS]
-    added_since = {name: TrainSettings.model_fields[name].default for name in MUON_DETAILS if name not in recipe}
+    added_since = {name: value for name, value in FIXED_IN_FORMAT_1.items() if name not in recipe}
     settings.keep(**added_since | {name: recipe[name] for name in defaults if name in recipe})
     return stored["format_version"]
 
