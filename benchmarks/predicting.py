@@ -103,7 +103,7 @@ def measure_channels(options) -> None:
     recipe = {"corpus": corpus_for_bert(options), "size": "base", "batch_size": 8} | BERTS_RECIPE
     contenders = {
         "Char only": partial(ours, recipe | {"channels": "char"}, options.scale),
-        "Four channels": partial(ours, recipe, options.scale),
+        "Five channels": partial(ours, recipe, options.scale),
     }
     compare("Channels, base, pretraining, 8 x 128", "tokens/s", contenders, 3)
     texts = documents_of(str(split_titles(options)[1]), 48 * options.scale)
