@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 
 install: $(VENV)/installed
 
-$(VENV)/installed: setup.cfg constraints.txt
+$(VENV)/installed: setup.cfg constraints.txt .python-version
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev,onnx]"
 	touch $@

@@ -1,7 +1,7 @@
 # Written by `make stub` from the settings. Do not edit.
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from stylebert.modeling.triple_head import StyleBertForTripleExtraction as Style
 from stylebert.registry import load_plugin as load_plugin
 
 __version__: str
-Data: TypeAlias = Any  # a path, a hub data set's name, a DataFrame, a `datasets` table or a list of rows
+type Data = Any  # a path, a hub data set's name, a DataFrame, a `datasets` table or a list of rows
 
 def prepare(
     config: str | Path | None = None,

@@ -5,15 +5,13 @@ from collections.abc import Callable
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from typing import TypeVar
 
 from stylebert.errors import InputError
 
-Part = TypeVar("Part")
 LOADED_PLUGINS: list[str] = []  # for worker processes to load too
 
 
-class Registry(dict[str, Part]):
+class Registry[Part](dict[str, Part]):
     """Asking for a name that it lacks is the user's mistake, and is reported as one."""
 
     def __init__(self, kind: str, also: str | None = None) -> None:

@@ -12,14 +12,14 @@ HEADER = """\
 # Written by `make stub` from the settings. Do not edit.
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
 {imports}
 
 __version__: str
-Data: TypeAlias = Any  # a path, a hub data set's name, a DataFrame, a `datasets` table or a list of rows
+type Data = Any  # a path, a hub data set's name, a DataFrame, a `datasets` table or a list of rows
 """
 
 

@@ -1,6 +1,7 @@
 """The argument parser, generated from the settings."""
 
 import argparse
+import inspect
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, NoReturn, get_args, get_origin
 
@@ -68,9 +69,7 @@ def _choices(annotation: Any) -> tuple[str, ...]:
 
 def _heading(kind: type[Settings], name: str) -> str:
     """That of the class which declares the setting."""
-    owners = [
-        base for base in kind.__mro__ if issubclass(base, Settings) and name in vars(base).get("__annotations__", ())
-    ]
+    owners = [base for base in kind.__mro__ if issubclass(base, Settings) and name in inspect.get_annotations(base)]
     return owners[0].HEADING
 
 

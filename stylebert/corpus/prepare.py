@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -39,7 +39,6 @@ from stylebert.text.vocabulary import build_vocabulary, count_pieces
 
 MAX_COUNTED_PIECES = 500_000
 UNFINISHED, _UNFINISHED_NOTE = "preparing.txt", "This corpus is not finished. Run `stylebert prepare` again.\n"
-Result = TypeVar("Result")
 _worker_task: Any = None
 
 
@@ -211,7 +210,7 @@ def _run_in_worker(chunk: list[str]) -> Any:
     return _worker_task(chunk)
 
 
-def _in_parallel(
+def _in_parallel[Result](
     task: Callable[[list[str]], Result], chunks: Iterator[list[str]], workers: int | None
 ) -> Iterator[Result]:
     """`map`, in order, with only a few chunks in flight. Workers are forked, so this is serial off Linux."""

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from itertools import accumulate, groupby
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from stylebert.text.alphabet import Alphabet
 from stylebert.text.lexicon import is_encodable
 from stylebert.text.word_counts import character_counts, dictionary_words
 
-Key = TypeVar("Key")
 Options = tuple[Sequence[str], list[float]]  # with their cumulative weights
 OPTIONS = 60  # kept for each character and kind
 COMMONNESS = 0.5  # the power of its count by which a character is likelier to be typed
@@ -39,7 +38,7 @@ def _options(weights: Mapping[str, float]) -> Options:
     return list(weights), list(accumulate(weights.values()))
 
 
-def _choose(generator: random.Random, weights: Mapping[Key, float]) -> Key:
+def _choose[Key](generator: random.Random, weights: Mapping[Key, float]) -> Key:
     return generator.choices(list(weights), list(weights.values()))[0]
 
 
@@ -113,7 +112,7 @@ def style_of(pairs: Sequence[tuple[str, str]], lookalikes: Lookalikes) -> Style:
     if not typos:
         return usual
 
-    def mixed(default: Mapping[Key, float], seen: Iterable[Key]) -> dict[Key, float]:
+    def mixed[Key](default: Mapping[Key, float], seen: Iterable[Key]) -> dict[Key, float]:
         counts = Counter(seen)
         return {name: default.get(name, 0) / 10 + counts[name] for name in [*default, *counts]}
 

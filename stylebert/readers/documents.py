@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice
 from pathlib import Path
-from typing import TypeVar
 
 from stylebert.console import log
 from stylebert.errors import InputError
@@ -16,7 +15,6 @@ from stylebert.readers.folders import is_output, walk
 from stylebert.readers.rows import Row
 from stylebert.readers.tables import Source, file_of, is_hub_data_set, is_table, open_table
 
-Item = TypeVar("Item")
 CHUNK_CHARACTERS = 200_000
 LINES_TO_JUDGE = 20_000
 # Blank lines separate documents if they come this often, or if there are many of them between short lines.
@@ -109,7 +107,7 @@ def read_documents(
     return documents
 
 
-def in_chunks(
+def in_chunks[Item](
     items: Iterable[Item], characters: Callable[[Item], int], most: int | None = None
 ) -> Iterator[list[Item]]:
     """Lists that are large enough for array code to pay, and small enough to keep memory flat."""

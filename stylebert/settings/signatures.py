@@ -4,11 +4,9 @@ import inspect
 import textwrap
 from collections.abc import Callable, Iterable
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from stylebert.settings.base import ACCEPTED_TYPES, Settings
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _AsWritten(str):
@@ -33,7 +31,9 @@ def _type_text(annotation: Any, metadata: Iterable[Any] = ()) -> str:
     return "None" if annotation is NoneType else annotation.__name__
 
 
-def takes(*kinds: type[Settings], without: Iterable[str] = ()) -> Callable[[Function], Function]:
+def takes[Function: Callable[..., Any]](
+    *kinds: type[Settings], without: Iterable[str] = ()
+) -> Callable[[Function], Function]:
     """`help()` shows the result. Editors read the same from `__init__.pyi`, which `make stub` writes from it."""
 
     def document(function: Function) -> Function:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import create_model
@@ -22,7 +22,6 @@ from stylebert.tasks.windows import Window, whole_texts
 from stylebert.text.encoder import TextEncoder
 
 Prediction = dict[str, Any]
-TaskClass = TypeVar("TaskClass", bound="type[Task]")
 TASKS: Registry["type[Task]"] = Registry("task")
 
 
@@ -195,7 +194,7 @@ def preview_settings(task: type[Task]) -> Any:
     return create_model(f"Preview{task.__name__}", __base__=(PreviewSettings, task.Settings), **hidden)
 
 
-def register_task(name: str) -> Callable[[TaskClass], TaskClass]:
+def register_task[TaskClass: type[Task]](name: str) -> Callable[[TaskClass], TaskClass]:
     """Makes a task available as `finetune NAME` and `preview NAME`, and in studies."""
 
     def register(task: TaskClass) -> TaskClass:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -19,7 +19,6 @@ from stylebert.modeling.kernels import fuses_attention
 from stylebert.settings.shared import DeviceSettings
 from stylebert.training.hardware import autocast, choose_device, choose_dtype
 
-Result = TypeVar("Result")
 # Rank 0 may prepare a corpus for hours while the others wait.
 WAIT_FOR_MAIN = timedelta(days=7)
 # How launchers tell a process how many were started.
@@ -76,7 +75,7 @@ class Runtime:
         DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(module, buffers)
         return DistributedDataParallel(module, gradient_as_bucket_view=True)
 
-    def gather(self, value: Result) -> list[Result]:
+    def gather[Result](self, value: Result) -> list[Result]:
         """Every process's value, by rank."""
         if self.world_size == 1:
             return [value]
@@ -91,7 +90,7 @@ class Runtime:
         dist.all_reduce(total, group=self._hosts)
         return total.tolist()
 
-    def on_main(self, work: Callable[[], Result]) -> Result:
+    def on_main[Result](self, work: Callable[[], Result]) -> Result:
         """Rank 0 does the work, and every rank gets its result or its error."""
         result: Any = None
         if self.rank == 0:
