@@ -37,7 +37,12 @@ SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "i
 COMMAND = [sys.executable, "-m", "stylebert"]
 
 
+# These start first, so that neither of two workers is left with a long file at the end.
+LONGEST_FILES = ("test_training.py", "test_released_formats.py", "test_project.py", "test_cli.py", "test_studies.py")
+
+
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
     for item in items:
         if "gpu" in item.keywords and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="no CUDA device"))

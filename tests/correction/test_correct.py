@@ -209,7 +209,7 @@ def test_the_dictionarys_gain_is_that_of_cutting_the_changed_text_anew():
         return cuts[-1]
 
     dictionary, text, others = Dictionary(None), "少先对员因该让坐", "队应座的少"
-    points = np.append(code_points(text), 0)
+    points = np.pad(code_points(text).astype(np.int64), (0, 1))
     candidates = np.tile(code_points(others), (len(text), 1))
     gains = dictionary.with_character(dictionary.segment(points), np.arange(len(text)), candidates)[..., 0]
     expected = [[best(text[:at] + new + text[at + 1 :]) - best(text) for new in others] for at in range(len(text))]
