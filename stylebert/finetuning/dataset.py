@@ -160,7 +160,8 @@ class TaskData:
                     targets[index] = self.task.target(record, window)
         if not targets:
             return {}
-        rows = (np.concatenate if self.task.per_token else np.stack)([logits[index] for index in targets])
+        own = [logits[index] for index in targets]
+        rows = np.concatenate(own) if self.task.per_token else np.stack(own)
         labels, packed = np.concatenate(list(targets.values())), pack_windows([part.windows[i] for i in targets])
         inputs = send_to_device((torch.from_numpy(rows), torch.from_numpy(labels), packed), self.runtime.device)
         return {"sum": float(self.model.summed_loss(*inputs)), "count": _count(labels)}

@@ -79,7 +79,7 @@ def nearest(vectors: np.ndarray, lengths: np.ndarray) -> Choices:
     lists: list[list[int]] = [[] for _ in lengths]
     for length in np.unique(lengths):
         members = np.flatnonzero(lengths == length)
-        group = units[members]
+        group = units[torch.from_numpy(members)]
         for start in range(0, len(members), 1024):
             scores = group[start : start + 1024] @ group.T
             scores.diagonal(start).fill_(-1)
