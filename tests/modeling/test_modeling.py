@@ -244,7 +244,7 @@ def test_activation_checkpointing_gives_the_same_gradients(build, inputs):
     for _ in range(2):
         torch.manual_seed(1)
         results.append(gradients(model, model(**inputs, labels=inputs["input_ids"]).loss))
-        model.gradient_checkpointing_enable()
+        model.activation_checkpointing_enable()
     assert model.bert.encoder.gradient_checkpointing
     assert_close(*results)
 
