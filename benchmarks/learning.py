@@ -24,7 +24,7 @@ from stylebert.randomness import derive
 from stylebert.training.muon import Muon
 from stylebert.training.schedule import rate_factor
 
-TRIALS = ["adamw:1e-3:1e-3", "adamw:1e-3:5e-3", "muon:1e-2:1e-3", "muon:1e-2:5e-3"]
+TRIALS = ["adamw:1e-3:1e-3", "muon:5e-3:1e-3", "muon:1e-2:1e-3", "muon:2e-2:1e-3", "muon:4e-2:1e-3"]
 
 
 def optimizers_for(peer: Peer, kind: str, rate: float, table_rate: float) -> list[torch.optim.Optimizer]:
