@@ -286,10 +286,10 @@ class Trainer:
         self.job.objective.eval()
         with torch.compiler.set_stance("force_eager") if self.settings.compile else nullcontext():
             scores = self.job.evaluate()
-        self.job.objective.train()  # first, as for inference each channel would encode its whole table
         for module in self.job.objective.modules():
             if isinstance(module, FusionEmbeddings) and monitor.writer:
                 monitor.scalars("embedding_share", embedding_shares(module), self.progress.step)
+        self.job.objective.train()
         if not all(math.isfinite(value) for value in scores.values() if isinstance(value, float)):
             raise self._diverged()
         monitor.evaluation(scores, self.progress.step)
