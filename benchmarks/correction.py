@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-from harness import BERT, compare
+from harness import BERT, add_set_flag, compare
 
 from stylebert import Corrector, finetune
 from stylebert.correction.corrector import read_pairs
@@ -68,9 +68,7 @@ def train_and_score(options: argparse.Namespace, sets: dict[str, Pairs]) -> None
     sets = sets | {f"{name}, unseen": own for name, own in unseen.items() if len(own) < 0.99 * len(sets[name])}
     for seed in options.seeds:
         with tempfile.TemporaryDirectory() as out:
-            given = {"channels": options.channels, "seed": seed} | (
-                {"epochs": options.epochs} if options.epochs else {}
-            )
+            given = {"channels": options.channels, "seed": seed} | dict(options.set)
             result = finetune("correct", model=options.model, train=rows, out=out, **given)
             print(f"seed {seed}: {result['steps']} steps, dev f1 {100 * result['f1']:.1f}", flush=True)
             for name, f1 in score(Corrector(out), sets, f"seed {seed}, ").items():
@@ -123,7 +121,7 @@ def main() -> None:
     parser.add_argument("--channels", help="as for `stylebert correct` or, with --train, for `finetune`")
     parser.add_argument("--train", help="pairs to fine-tune on first")
     parser.add_argument("--raw", action="store_true", help="fine-tune on the right texts alone")
-    parser.add_argument("--epochs", type=int, help="in place of the default")
+    add_set_flag(parser)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--speed", nargs="+", help="files whose first sentences are timed")
     parser.add_argument("--document", help="raw text, of which 100,000 characters are timed")

@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-import yaml
+from harness import add_set_flag
 
 from stylebert import evaluate, finetune
 from stylebert.files import read_lines
@@ -28,6 +28,8 @@ DATA_SETS = {
     "titles": DataSet("classify", ("train", "dev"), ("accuracy",), "text,label"),
     "skewed-titles": DataSet("classify", ("train", "test"), ("macro_f1",), "text,label"),
     "tnews": DataSet("classify", ("train", "dev"), ("accuracy",)),
+    "reviews": DataSet("classify", ("train", "dev"), ("accuracy",)),
+    "ocnli": DataSet("classify", ("train", "dev"), ("accuracy",)),
     "weibo": DataSet("ner", ("train", "dev", "test")),
     "cluener": DataSet("ner", ("train",)),
     "people": DataSet("relation", ("train", "test"), ("weighted_f1", "weighted_f1_all_labels"), "relation,text"),
@@ -54,8 +56,8 @@ def scores(name: str, seed: int, options: argparse.Namespace) -> dict[str, float
     files = dict(zip(data.files, vars(options)[name]))
     files["train"] = skewed(files["train"]) if name == "skewed-titles" else files["train"]
     test, out = files.pop("test", None), Path(options.out, f"{name}-{seed}")
-    settings = {key: yaml.safe_load(value) for key, value in (pair.split("=", 1) for pair in options.set)}
-    result = finetune(data.task, model=options.model, out=out, columns=data.columns, seed=seed, **files | settings)
+    settings = files | dict(options.set)
+    result = finetune(data.task, model=options.model, out=out, columns=data.columns, seed=seed, **settings)
     sides = {"dev": result} | ({"test": evaluate(model=out, data=test)} if test else {})
     found = {f"{side} {measure}": 100 * own[measure] for side, own in sides.items() for measure in data.measures}
     return found | {"seconds of training": result["evaluations"][-1]["seconds"]}
@@ -66,7 +68,7 @@ def main() -> None:
     parser.add_argument("--model", required=True)
     parser.add_argument("--out", required=True)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="settings, such as accurate=true")
+    add_set_flag(parser)
     for name, data in DATA_SETS.items():
         parser.add_argument(f"--{name}", dest=name, nargs=len(data.files), metavar=tuple(map(str.upper, data.files)))
     options = parser.parse_args()

@@ -1,5 +1,6 @@
 """Side-by-side timing. Each contender has a process of its own, for its peak memory, and they take turns."""
 
+import argparse
 import gc
 import multiprocessing
 import re
@@ -13,6 +14,8 @@ from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from stylebert.allocator import reusing_freed_memory
 
@@ -131,6 +134,16 @@ def compare(
     title: str, unit: str, contenders: Mapping[str, Contender], rounds: int, cpu: bool = False, light: bool = False
 ) -> None:
     Race(title, unit, contenders, rounds, light).run(cpu)
+
+
+def add_set_flag(parser: argparse.ArgumentParser) -> None:
+    """`dict(options.set)` then holds settings that replace the defaults."""
+
+    def setting(pair: str) -> tuple[str, Any]:
+        name, value = pair.split("=", 1)
+        return name, yaml.safe_load(value)
+
+    parser.add_argument("--set", nargs="+", type=setting, default=[], metavar="NAME=VALUE", help="such as epochs=3")
 
 
 def print_row(title: str, name: str, figure: str, ratio: float | None = None, memory: float | None = None) -> None:

@@ -76,8 +76,9 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--trials", nargs="*", default=TRIALS, help="of the peer, as OPTIMISER:RATE:EMBEDDING_RATE")
     parser.add_argument("--speedups", nargs="*", type=float, default=[1, 2, 4, 8], help="divide StyleBERT's minutes")
+    parser.add_argument("--seed", type=int, default=0, help="give each its own --out")
     options = parser.parse_args()
-    recipe = {"corpus": options.corpus, "dev": options.dev, "size": "mini"}
+    recipe = {"corpus": options.corpus, "dev": options.dev, "size": "mini", "seed": options.seed}
     for kind, *rates in (trial.split(":") for trial in options.trials):
         if not (out := options.out / "-".join(["modernbert", kind, *rates])).joinpath("loss.json").exists():
             apart(train_peer, recipe, kind, [*map(float, rates)], options.minutes, out)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import yaml
+from harness import add_set_flag
 from modernbert import layers_of
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -47,9 +47,8 @@ SHARED = {"dev_share": 0.2, "max_length": 128, "patience": 20}
 
 def settings_of(name: str, model: str, options: argparse.Namespace) -> dict[str, Any]:
     columns = dict(pair.split("=", 1) for pair in options.columns).get(name, SUITE[name].columns)
-    changes = {key: yaml.safe_load(value) for key, value in (pair.split("=", 1) for pair in options.set)}
     given = {"model": model, "train": vars(options)[name][0], "columns": columns or None}
-    return given | SHARED | SUITE[name].settings | changes
+    return given | SHARED | SUITE[name].settings | dict(options.set)
 
 
 def test_file(name: str, options: argparse.Namespace) -> str | None:
@@ -108,7 +107,7 @@ def main() -> None:
         parser.add_argument(f"--{name}", nargs="+", metavar=("TRAIN", "TEST"), help=layout)
     parser.add_argument("--columns", nargs="+", default=[], metavar="TASK=LIST", help="`classify=` for a header")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
-    parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="fine-tuning settings")
+    add_set_flag(parser)
     parser.add_argument("--controls", action="store_true", help="also TF-IDF, and the first model unpretrained")
     parser.add_argument("--test", action="store_true", help="score the test files, where there are any")
     options = parser.parse_args()

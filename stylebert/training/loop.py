@@ -300,9 +300,7 @@ class Trainer:
         }
         self.progress.evaluations.append(place | scores)
         if self.job.merit and self.best_evaluation() is self.progress.evaluations[-1]:
-            self.best_weights = {
-                name: p.detach().to("cpu", copy=True) for name, p in self.optimizers.parameters.items()
-            }
+            self.best_weights = {name: weight.detach().clone() for name, weight in self.optimizers.parameters.items()}
 
     def _check_weights(self) -> None:
         if not nn.utils.get_total_norm([weight.detach() for weight in self.optimizers.parameters.values()]).isfinite():
