@@ -17,8 +17,8 @@ from stylebert.modeling.sub_encoders import SUB_ENCODERS
 from stylebert.text.encoder import GLYPH, TOKEN
 from stylebert.text.lexicon import Lexicon
 
-# Below this many rows, encoding a few rows on demand is quicker than folding the whole table first.
-FOLD_AFTER_ROWS = 2000
+# For this many batches, encoding the rows that they use is quicker than folding the whole table first.
+FOLD_AFTER_CALLS = 16
 SYMBOL_STD = 0.3
 PAIR_STD = 0.02  # most pairs are rare, and a rare one should say next to nothing
 # The default features of [UNK], which can be any character, and of tokens that the model knows nothing about.
@@ -56,7 +56,7 @@ class FeatureChannel(nn.Module):
         self.projection = nn.Linear(self.sub_encoder.output_size, config.hidden_size, bias=False)
         self.register_buffer("fixed", None, persistent=False)
         self._folded: tuple[list, Tensor] | None = None
-        self._rows_served = 0
+        self._calls = 0
 
     @torch.no_grad()
     def start(self, table: np.ndarray) -> None:
@@ -69,7 +69,7 @@ class FeatureChannel(nn.Module):
                 part.weight.mul_(PAIR_STD if self.sub_encoder.reads_neighbours else SYMBOL_STD)
 
     def train(self, mode: bool = True) -> "FeatureChannel":
-        self._folded, self._rows_served = None, 0
+        self._folded, self._calls = None, 0
         return super().train(mode)
 
     def encode(self, symbols: Tensor) -> Tensor:
@@ -120,8 +120,8 @@ class FeatureChannel(nn.Module):
         if self.fixed is not None:
             return F.embedding(rows, self.fixed)
         if not (self.training or torch.is_grad_enabled() or torch.compiler.is_compiling()):
-            self._rows_served += len(rows)
-            if self._rows_served > FOLD_AFTER_ROWS:
+            self._calls += 1
+            if self._calls > FOLD_AFTER_CALLS:
                 return F.embedding(rows, self._fold())
         if not is_eager_cpu(rows):
             is_few = len(rows) < len(self.table)

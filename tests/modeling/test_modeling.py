@@ -138,7 +138,7 @@ def test_cross_entropy_equals_torchs(dtype, tolerance):
 
 def test_folded_tables_equal_the_sub_encoders_and_follow_the_weights(build, inputs, monkeypatch):
     model = build(StyleBertModel).eval()
-    monkeypatch.setattr("stylebert.modeling.embeddings.FOLD_AFTER_ROWS", 0)
+    monkeypatch.setattr("stylebert.modeling.embeddings.FOLD_AFTER_CALLS", 0)
     for _ in range(2):
         computed = model(**inputs)[0]
         with torch.no_grad():
