@@ -184,6 +184,7 @@ class TaskData:
 
     def _evaluate(self) -> dict[str, float]:
         predictions, scores = self._judge(self.dev_parts)
+        self._store_settings()  # for the checkpoint
         if self.merit(scores) >= max(self._best, default=-np.inf):
             self._best = {self.merit(scores): (predictions, self.task.settings.model_copy(deep=True))}
         return (
@@ -196,8 +197,11 @@ class TaskData:
             predictions, self.task.settings = self._best[self.merit(best)]
         else:  # it came before the run was resumed
             predictions, _ = self._judge(self.dev_parts)
-        self.model.config.task = (self.model.config.task or {}) | dict(self.task.settings)
+        self._store_settings()
         return predictions
+
+    def _store_settings(self) -> None:
+        self.model.config.task = (self.model.config.task or {}) | dict(self.task.settings)
 
     def job(self) -> Job:
         weights = class_weights(self.task.settings, [record.label for record in self.train])

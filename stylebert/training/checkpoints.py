@@ -33,19 +33,18 @@ class Checkpoints:
 
     def __init__(self, run_folder: Path, keep: int = 2, keep_every: int | None = None) -> None:
         self.folder, self.keep, self.keep_every = run_folder / "checkpoints", keep, keep_every
-        self.model_description: dict[str, bytes] = {}  # the model's files besides its weights
         self._writing: Future[None] | None = None
 
     def newest_first(self) -> list[Path]:
         found = [path for path in self.folder.glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
         return sorted(found, key=lambda path: int(path.name.removeprefix("step-")), reverse=True)
 
-    def save(self, step: int, state: dict[str, Any], files: Mapping[str, Tensors]) -> None:
-        """Copies the tensors, and returns while a thread writes them."""
+    def save(self, step: int, state: dict[str, Any], files: Mapping[str, Tensors], others: Mapping[str, bytes]) -> None:
+        """Copies the tensors, and returns while a thread writes them and the model's `others` files."""
         self.check(wait=True)
         copies = {name: {key: t.to("cpu", copy=True) for key, t in tensors.items()} for name, tensors in files.items()}
         writer = ThreadPoolExecutor(1)
-        self._writing = writer.submit(self._write, step, state, copies)
+        self._writing = writer.submit(self._write, step, state, copies, others)
         writer.shutdown(wait=False)
 
     def check(self, wait: bool = False) -> None:
@@ -54,7 +53,9 @@ class Checkpoints:
             self._writing = None
             writing.result()
 
-    def _write(self, step: int, state: dict[str, Any], files: Mapping[str, Tensors]) -> None:
+    def _write(
+        self, step: int, state: dict[str, Any], files: Mapping[str, Tensors], others: Mapping[str, bytes]
+    ) -> None:
         partial = self.folder / ".partial"
         shutil.rmtree(partial, ignore_errors=True)
         try:
@@ -65,7 +66,7 @@ class Checkpoints:
                 save_file(dict(tensors), path, metadata={"format": "pt"})
                 flush_to_disk(path)
                 digests[path.name] = file_digest(path)
-            for name, data in self.model_description.items():
+            for name, data in others.items():
                 (partial / name).write_bytes(data)
                 flush_to_disk(partial / name)
                 digests[name] = file_digest(partial / name)

@@ -29,7 +29,7 @@ from stylebert.training.batches import DROPOUT_STREAM, Batch, ExamplesAt, Steps
 from stylebert.training.checkpoints import WEIGHTS_FILE, Checkpoints, state_of
 from stylebert.training.compiling import compiled_so_far, pays_to_compile, speed_up
 from stylebert.training.hardware import peak_memory, peak_tflops
-from stylebert.training.models import description_files
+from stylebert.training.models import config_file, tokenizer_files
 from stylebert.training.monitor import Monitor
 from stylebert.training.optimizers import Optimizers
 from stylebert.training.runtime import Runtime
@@ -112,6 +112,7 @@ class Trainer:
         settings.fill_none(compile=job.is_even and pays_to_compile(settings, runtime, self.total_steps))
         speed_up(job.objective, settings, runtime)
         self.replica = runtime.replicate(job.objective)
+        self._tokenizer_files: dict[str, bytes] = {}
         self._unreported_tallies: Counter[str] = Counter()
         self._unreported_losses: list[Tensor] = []
         self._reported_at = self._saved_at = self._waited = 0.0
@@ -319,10 +320,12 @@ class Trainer:
         usable = {name: tensor for name, tensor in model.state_dict().items() if name not in tied}
         usable |= {n.removeprefix(_MODEL): mean for n, mean in self.average.weights.items() if n.startswith(_MODEL)}
         others = {n: weight for n, weight in trained.items() if self.average.weights or not n.startswith(_MODEL)}
-        if self.encoder and not self.checkpoints.model_description:
-            self.checkpoints.model_description = description_files(model, self.encoder)
+        description = {}
+        if self.encoder:
+            self._tokenizer_files = self._tokenizer_files or tokenizer_files(model, self.encoder)
+            description = self._tokenizer_files | config_file(model)  # evaluation may have changed its thresholds
         files = {"weights": others, "model": usable, "optimizer": self.optimizers.tensors(), "best": self.best_weights}
-        self.checkpoints.save(self.progress.step, asdict(self.progress), files)
+        self.checkpoints.save(self.progress.step, asdict(self.progress), files, description)
 
     def _resume(self) -> None:
         if (path := self.runtime.on_main(self.checkpoints.latest)) is None:

@@ -18,7 +18,7 @@ from stylebert.modeling.model import quiet_transformers
 from stylebert.modeling.tokenizer import StyleBertTokenizer
 from stylebert.settings.training import TrainSettings
 from stylebert.text.encoder import TextEncoder
-from stylebert.training.checkpoints import MODEL_FILES, WEIGHTS_FILE
+from stylebert.training.checkpoints import MODEL_FILES
 from stylebert.training.model_card import model_card
 from stylebert.training.optimizers import OPTIMIZERS
 from stylebert.training.run_folder import RunFolder
@@ -85,14 +85,20 @@ def tokenizer_for(model: Any, encoder: TextEncoder) -> StyleBertTokenizer:
     return StyleBertTokenizer.from_encoder(encoder, model_max_length=model.config.max_position_embeddings)
 
 
-def description_files(model: Any, encoder: TextEncoder) -> dict[str, bytes]:
-    """What makes a folder with the model's weights a model."""
+def _saved_files(part: Any) -> dict[str, bytes]:
+    with TemporaryDirectory() as folder:
+        part.save_pretrained(folder)
+        return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.name in MODEL_FILES}
+
+
+def tokenizer_files(model: Any, encoder: TextEncoder) -> dict[str, bytes]:
+    return _saved_files(tokenizer_for(model, encoder))
+
+
+def config_file(model: Any) -> dict[str, bytes]:
     _hide_font_paths(model.config)
     model.config.architectures = [type(model).__name__]
-    with TemporaryDirectory() as folder:
-        model.config.save_pretrained(folder)
-        tokenizer_for(model, encoder).save_pretrained(folder)
-        return {name: Path(folder, name).read_bytes() for name in MODEL_FILES if name != WEIGHTS_FILE}
+    return _saved_files(model.config)
 
 
 def _hide_font_paths(config: StyleBertConfig) -> None:

@@ -17,6 +17,7 @@ from stylebert.finetuning.objective import TaskObjective, weighted_loss
 from stylebert.inference.batching import pack_windows
 from stylebert.tasks.classify import Classify
 from stylebert.tasks.thresholds import thresholds_by_label
+from stylebert.training.models import load_config
 from stylebert.tasks.weights import class_weights
 from stylebert.tasks.windows import whole_texts
 
@@ -100,6 +101,13 @@ def test_thresholds_are_chosen_on_dev_data_and_stored(pretrained, tmp_path):
     assert result["f1"] == 1 == evaluate(model=tmp_path / "chosen", data=train[:2])["f1"]
     finetune("classify", out=tmp_path / "fixed", threshold=0.6, **options)
     assert Predictor(tmp_path / "fixed")("天")["labels"] == []
+
+
+def test_a_checkpoint_has_the_thresholds_of_its_own_evaluation(pretrained, tmp_path):
+    rows = [{"text": "好", "label": ["a", "b"]}, {"text": "天", "label": ["c"]}]
+    finetune("classify", model=pretrained, train=rows, dev=rows, out=tmp_path, epochs=2, batch_size=1, keep_every=1)
+    before, after = (load_config(tmp_path / "kept" / f"step-{step:08d}").task["dev_thresholds"] for step in (1, 2))
+    assert not before and len(after) == 3
 
 
 def test_regression_of_scored_pairs(cli, pretrained, tmp_path):
