@@ -17,9 +17,9 @@ from stylebert.finetuning.objective import TaskObjective, weighted_loss
 from stylebert.inference.batching import pack_windows
 from stylebert.tasks.classify import Classify
 from stylebert.tasks.thresholds import thresholds_by_label
-from stylebert.training.models import load_config
 from stylebert.tasks.weights import class_weights
 from stylebert.tasks.windows import whole_texts
+from stylebert.training.models import load_config
 
 QUICK = {"batch_size": 16, "channels": "char", "hide": 0, "precision": "fp32"}
 # 天 is mostly common, but holds all the rare rows.
