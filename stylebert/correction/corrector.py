@@ -28,7 +28,7 @@ CHUNK = 16_000  # characters at a time
 SMALL_MODEL_THRESHOLD = 0.8  # the scorers were fitted for BERT, and trust a weaker model's doubts too much
 
 
-class OnePass:
+class FineTuned:
     """A fine-tuned corrector, which may be an exported one."""
 
     def __init__(self, settings: CorrectorSettings) -> None:
@@ -58,9 +58,9 @@ class Corrector:
         self.settings = settings = CorrectorSettings.resolve(model=model, **options)
         self._lists, self._task = OwnLists(settings.protect or (), settings.corrections), Correct(CorrectionSettings())
         task = ((config := load_config(settings.model)).task or {}).get("name")
-        self.finder: OnePass | TwoLooks
+        self.finder: FineTuned | TwoLooks
         if task == Correct.name:
-            self.finder = OnePass(settings)
+            self.finder = FineTuned(settings)
         elif task or Path(settings.model, ONNX_FILE).exists():
             raise InputError(
                 f"{settings.model} is {f'fine-tuned for {task}' if task else 'exported'}. "

@@ -134,7 +134,9 @@ class TaskData:
 
     def _logits(self, part: _Part) -> dict[int, np.ndarray]:
         if part.features is None:
-            return self._run(partial(self.task.compute, self.model), part.windows)
+            run = partial(self._run, partial(self.task.compute, self.model))
+            self.task.revise(part.records, part.windows, outputs := run(part.windows), run)
+            return outputs
         with torch.no_grad(), self.runtime.autocast():
             rows = self.model.eval().classify(part.features.to(self.runtime.device))
         return dict(enumerate(rows.float().cpu().numpy()))

@@ -19,11 +19,12 @@ from stylebert.settings.commands import PredictorSettings
 from stylebert.settings.shared import ColumnSettings, DeviceSettings
 from stylebert.settings.signatures import takes
 from stylebert.tasks import TASKS, LabelTask, Record, Task, TaskSettings
-from stylebert.tasks.base import Prediction
+from stylebert.tasks.base import Outputs, Prediction
 from stylebert.tasks.fill_mask import FillMask
 from stylebert.tasks.nsp import NextSentence
 from stylebert.tasks.reading import read_records, records_of_values
 from stylebert.tasks.vectors import Vectors
+from stylebert.tasks.windows import Window
 from stylebert.text.encoder import TextEncoder
 from stylebert.training.hardware import choose_device, choose_dtype
 from stylebert.training.models import has_trained_pair_head, load_config, load_trained
@@ -117,7 +118,11 @@ class Predictor:
 
     def _predict(self, task: Task, model: Any, records: list[Record]) -> Iterator[Prediction]:
         windows = task.windows(records) if records else []
-        outputs = run_windows(partial(task.compute, model), windows, task.per_token, self.device, self.dtype)
+
+        def run(windows: list[Window]) -> Outputs:
+            return run_windows(partial(task.compute, model), windows, task.per_token, self.device, self.dtype)
+
+        task.revise(records, windows, outputs := run(windows), run)
         return predictions_of(task, records, windows, outputs)
 
     def _is_pair(self, record: Record) -> bool:

@@ -55,6 +55,10 @@ class TaskSettings(ColumnSettings):
     labels: list[str] = learnt([])
 
 
+Outputs = dict[int, np.ndarray]  # the model's, by the index of the window
+Run = Callable[[list[Window]], Outputs]
+
+
 class Recipe(NamedTuple):
     """How BERT-base is fine-tuned on some thousands of rows. Defaults for other models and sizes start from it."""
 
@@ -150,6 +154,9 @@ class Task:
 
     def compute(self, model: Any, packed: Any) -> Any:
         return model.logits(packed)
+
+    def revise(self, records: Sequence[Record], windows: list[Window], outputs: Outputs, run: Run) -> None:
+        """May change the windows' outputs, by giving `run` other windows for the model to read."""
 
     # Results
 

@@ -1,4 +1,4 @@
-"""Spelling correction in one pass, learnt from pairs of wrong and right texts or from raw text."""
+"""Spelling correction, learnt from pairs of wrong and right texts or from raw text."""
 
 import dataclasses
 import math
@@ -20,7 +20,17 @@ from stylebert.readers.tables import Source
 from stylebert.settings.base import learnt, setting
 from stylebert.settings.correction import SCORER_FILE, THRESHOLD_HELP
 from stylebert.settings.shared import DocumentSettings
-from stylebert.tasks.base import Prediction, Recipe, Record, Task, TaskSettings, Untrainable, register_task
+from stylebert.tasks.base import (
+    Outputs,
+    Prediction,
+    Recipe,
+    Record,
+    Run,
+    Task,
+    TaskSettings,
+    Untrainable,
+    register_task,
+)
 from stylebert.tasks.correction_scores import correction_scores
 from stylebert.tasks.windows import Window, sequence
 from stylebert.text.alphabet import Alphabet
@@ -33,6 +43,7 @@ if TYPE_CHECKING:
 Edit = dict[str, Any]  # start, end, from, to, probability and reason
 DRAWN_SHARE = 0.5  # of the times that a pair is shown, those in which it has drawn typos in place of its own
 CALIBRATION_TOKENS = 40_000
+WORTH_ANOTHER_LOOK = 0.05  # the probability of a replacement that was not made
 STEP_CHARACTERS, WANTED_STEPS = 800, 600
 
 
@@ -45,6 +56,11 @@ class CorrectionSettings(TaskSettings, DocumentSettings):
 @dataclasses.dataclass
 class RawPiece(Record):
     """Raw text, taken to be right. `Correct.conform` gives it typos, so that it can be scored."""
+
+
+def _span(window: Window) -> slice:
+    """The characters of its text that a window shows."""
+    return slice(int(window.offsets[0, window.part.start]), int(window.offsets[1, window.part.stop - 1]))
 
 
 def edit_of(text: str, start: int, end: int, to: str, probability: float, reason: str) -> Edit:
@@ -180,16 +196,21 @@ class Correct(Task):
         drawn = {}
         for index, (record, window, key) in enumerate(zip(records, windows, map(int, keys))):
             if len(window) > 2 and (isinstance(record, RawPiece) or key % 1000 < 1000 * DRAWN_SHARE):
-                span = slice(window.offsets[0, window.part.start], window.offsets[1, window.part.stop - 1])
+                span = _span(window)
                 typed, right = code_points(record.texts[0][span]), code_points(record.label[span])
                 mended = from_code_points(np.where(self._is_learnable(typed, right), right, typed))
-                drawn[index] = self.alphabet.simplify(self.mistakes(mended, key))
-        encoded, windows = self.encoder.encode(list(drawn.values())), list(windows)
-        for index, text in zip(drawn, encoded.texts()):
-            if text.stop - text.start == len(windows[index]) - 2:
-                ids = sequence(self.encoder, 0, encoded.ids[:, text]).ids
-                windows[index] = dataclasses.replace(windows[index], ids=ids)
-        return windows
+                drawn[index] = self.mistakes(mended, key)
+        changed = self._showing(windows, drawn)
+        return [changed.get(index, window) for index, window in enumerate(windows)]
+
+    def _showing(self, windows: list[Window], texts: dict[int, str]) -> dict[int, Window]:
+        """Some of the windows with other texts, but for any whose new text has another number of tokens."""
+        encoded = self.encoder.encode(list(map(self.alphabet.simplify, texts.values())))
+        return {
+            index: dataclasses.replace(windows[index], ids=sequence(self.encoder, 0, encoded.ids[:, text]).ids)
+            for index, text in zip(texts, encoded.texts())
+            if text.stop - text.start == len(windows[index]) - 2
+        }
 
     def _is_learnable(self, typed: np.ndarray, right: np.ndarray) -> np.ndarray:
         return self.alphabet.is_editable[typed] & self.alphabet.is_editable[right]
@@ -212,6 +233,23 @@ class Correct(Task):
             return model.choices(packed).flattened()
         chances, columns = model.logits(packed).softmax(dim=1)[:, 1:].max(dim=1, keepdim=True)
         return chances.repeat(1, 2).index_copy(1, columns.new_ones(1), columns.to(chances.dtype))
+
+    def revise(self, records: Sequence[Record], windows: list[Window], outputs: Outputs, run: Run) -> None:
+        """One typo hides another, so a window that has changed and still has doubts is read again with its edits."""
+        if self._collected is not None:
+            return
+        texts, threshold = {}, self.settings.threshold
+        for index, output in outputs.items():
+            window, chances = windows[index], output[:, 0]
+            if not ((window.ids[GLYPH] > 0) & (chances > WORTH_ANOTHER_LOOK) & (chances < threshold)).any():
+                continue
+            (text,), span = records[window.record].texts, _span(window)
+            if made := self._replacements(text, window, output):
+                texts[index] = "".join(made[at][0] if at in made else text[at] for at in range(span.start, span.stop))
+        if texts and (mended := self._showing(windows, texts)):
+            again = run(list(mended.values()))
+            for number, index in enumerate(mended):
+                outputs[index] = np.where(outputs[index][:, :1] >= threshold, outputs[index], again[number])
 
     def calibrate(self, records: Sequence[Record], predict: Callable[[], list[Prediction]]) -> list[Prediction]:
         """Fits the weights of the training data's counts, which also calibrates the probabilities."""
@@ -244,21 +282,25 @@ class Correct(Task):
 
     # Results
 
+    def _replacements(self, text: str, window: Window, output: np.ndarray) -> dict[int, tuple[str, float]]:
+        """Those that are likely enough and allowed, with their probabilities, by offset."""
+        alphabet, found = self.alphabet, {}
+        for token in np.flatnonzero(output[1:-1, 0] >= self.settings.threshold).tolist():
+            at, (chance, column) = int(window.offsets[0, window.part][token]), output[token + 1].tolist()
+            is_open = window.ids[GLYPH, token + 1] and alphabet.is_editable[ord(text[at])]
+            mixes_scripts = alphabet.is_simplified_only[int(column)] and alphabet.is_traditional(text[_span(window)])
+            if is_open and not mixes_scripts:
+                found[at] = chr(alphabet.characters[int(column)]), chance
+        return found
+
     def predict(self, record: Record, windows: list[Window], logits: list[np.ndarray]) -> Prediction:
-        (text,), alphabet, edits = record.texts, self.alphabet, []
+        (text,), edits = record.texts, []
         for window, output in zip(windows, logits):
             if self._collected is not None:
                 self._collected += [(output, self.target(record, window))] if record.learnable else []
                 continue
-            starts, ends = window.offsets[:, window.part]
-            for token in np.flatnonzero(output[1:-1, 0] >= self.settings.threshold).tolist():
-                at, (chance, column) = int(starts[token]), output[token + 1].tolist()
-                piece = text[starts[0] : ends[-1]]
-                is_open = window.ids[GLYPH, token + 1] and alphabet.is_editable[ord(text[at])]
-                mixes_scripts = alphabet.is_simplified_only[int(column)] and alphabet.is_traditional(piece)
-                if is_open and not mixes_scripts:
-                    to = chr(alphabet.characters[int(column)])
-                    edits.append(edit_of(text, at, at + 1, to, chance, self.lookalikes.reason(text[at], to)))
+            for at, (to, chance) in self._replacements(text, window, output).items():
+                edits.append(edit_of(text, at, at + 1, to, chance, self.lookalikes.reason(text[at], to)))
         return with_edits(text, edits)
 
     def score(self, records: Sequence[Record], predictions: Sequence[Prediction]) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from stylebert.modeling.likeness import NAMES, Likeness, model_tables
 from stylebert.modeling.rescoring import Choices, Rescorer
 from stylebert.noise.mistakes import Lookalikes, Mistakes, Style, style_of
 from stylebert.tasks.base import Record
+from stylebert.tasks.correct import Correct
 from stylebert.text.alphabet import Alphabet
 from stylebert.text.encoder import IGNORED
 from stylebert.text.lexicon import package_lexicon
@@ -69,6 +70,27 @@ def test_the_users_lists_and_threshold_hold(trained):
         "古", "名"
     )
     assert Corrector(trained, threshold=1)(TYPED)["edits"] == []
+
+
+@pytest.mark.parametrize(("doubt", "expected", "readings"), [(0.3, "天气很好", 1), (0.0, "天气很号", 0)])
+def test_a_text_that_has_changed_and_still_has_doubts_is_read_again(encoder, doubt, expected, readings):
+    task, records = Correct(Correct.Settings(max_length=32), encoder), [Record("", (t,)) for t in ("天汽很号", "很号")]
+    windows, read = task.windows(records), []
+
+    def output(window, **chances):
+        rows = np.zeros((len(window), 2))
+        for place, (to, chance) in zip((2, -2), chances.items()):
+            rows[place] = chance, task.alphabet.columns[ord(to)]
+        return rows
+
+    def run(again):
+        read.extend(window.ids.tolist() for window in again)
+        return {0: output(again[0], 是=0.9, 好=0.8)}
+
+    outputs = {0: output(windows[0], 气=0.7, 好=doubt), 1: output(windows[1], 好=doubt)}
+    task.revise(records, windows, outputs, run)
+    assert [task.predict(records[n], [windows[n]], [outputs[n]])["corrected"] for n in (0, 1)] == [expected, "很号"]
+    assert read == [task.windows([Record("", ("天气很号",))])[0].ids.tolist()] * readings
 
 
 def test_long_texts_and_unknown_characters_are_corrected(trained):
