@@ -124,7 +124,8 @@ class Race:
         heading, first = self.heading, rates.get(next(iter(turns)))
         for name, own in turns.items():
             if rate := rates.get(name):
-                print_row(heading, name, f"{rate:,.{0 if rate > 100 else 2}f}", first and rate / first, own[-1][1])
+                decimals = 0 if rate > 100 else 2 if rate > 0.1 else 4
+                print_row(heading, name, f"{rate:,.{decimals}f}", first and rate / first, own[-1][1])
             else:
                 print_row(heading, name, f"failed: {type(failures[name]).__name__}")
             heading = ""
